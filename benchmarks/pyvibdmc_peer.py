@@ -1,0 +1,256 @@
+"""Time PyVibDMC's propagation loop on one core, for the side-by-side benchmark.
+
+    python benchmarks/pyvibdmc_peer.py water --walkers 10000 --steps 100
+    python benchmarks/pyvibdmc_peer.py network --walkers 10000 --steps 100 --weights FILE.npz
+
+The last line of standard output is JSON. Needs gfortran, pyvibdmc and matplotlib (which pyvibdmc
+imports without declaring), and torch for the network case.
+"""
+
+import os
+
+# The numerical libraries size their thread pools when they load, so this precedes the imports.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import argparse
+import ctypes
+import json
+import platform
+import subprocess
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyvibdmc
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+ArrayFunction = Callable[[Array], Array]
+
+HARTREE_PER_CM1 = pyvibdmc.Constants.convert(1.0, "wavenumbers", to_AU=True)
+EQUILIBRATION_WALKERS = 1000
+EQUILIBRATION_STEPS = 500
+BATCH_SIZES = (512, 1024, 2048, 4096, 8192, 16384, 32768)
+WATER_GEOMETRY = np.array([[1.81, 0.0, 0.0], [-0.453, 1.752, 0.0], [0.0, 0.0, 0.0]])  # H H O, bohr
+
+# The shipped entry point wants the walker index fastest, which would cost a transposed copy of the
+# ensemble every step. This one reads NumPy's layout in place and calls the same surface routine.
+WATER_ENTRY_POINT = """
+subroutine water_energies(walkers, positions, energies) bind(c)
+  use iso_c_binding
+  implicit none
+  integer(c_int), value :: walkers
+  real(c_double), intent(in) :: positions(3, 3, walkers)
+  real(c_double), intent(out) :: energies(walkers)
+  integer, parameter :: block_size = 256
+  integer :: first, length
+
+  do first = 1, walkers, block_size
+    length = min(block_size, walkers - first + 1)
+    call vibpot(internals(positions(:, :, first:first + length - 1)), energies(first), length)
+  end do
+contains
+  function internals(atoms)
+    real(c_double), intent(in) :: atoms(:, :, :)
+    real(c_double) :: internals(size(atoms, 3), 3), left(3), right(3), lengths(2)
+    integer :: walker
+
+    do walker = 1, size(atoms, 3)
+      left = atoms(:, 1, walker) - atoms(:, 3, walker)
+      right = atoms(:, 2, walker) - atoms(:, 3, walker)
+      lengths = sqrt([sum(left**2), sum(right**2)])
+      internals(walker, :) = [lengths, acos(dot_product(left, right) / product(lengths))]
+    end do
+  end function
+end subroutine
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A molecule and its potential, which maps (walkers, atoms, 3) in bohr to hartree."""
+
+    atoms: list[str]
+    geometry: Array
+    potential: ArrayFunction
+    batch: int | None = None
+
+
+class TimedSimulation(pyvibdmc.DMC_Sim):
+    """PyVibDMC's own loop, with a clock that starts on the second step.
+
+    The first step is left out because it always logs and evaluates the potential twice.
+    """
+
+    start_ns = 0
+    walker_steps = 0
+
+    def move_randomly(self) -> None:
+        if self.cur_timestep <= 1:
+            self.start_ns, self.walker_steps = time.perf_counter_ns(), 0
+        self.walker_steps += len(self._walker_coords)
+        super().move_randomly()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed arrays, so that large temporaries do not page-fault on every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # Parameter numbers from <malloc.h>.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(mmap_max, 0)
+
+
+def build_water_library(folder: Path) -> ctypes.CDLL:
+    package = Path(pyvibdmc.__file__).parent
+    surface = package / "sample_potentials/FortPots/Partridge_Schwenke_H2O/h2opes_v2.f"
+    entry_point, library = folder / "entry_point.f90", folder / "water.so"
+    entry_point.write_text(WATER_ENTRY_POINT)
+    compiler = ["gfortran", "-O3", "-march=native", "-shared", "-fPIC", "-w"]
+    subprocess.run([*compiler, str(surface), str(entry_point), "-o", str(library)], cwd=folder, check=True)
+    return ctypes.CDLL(str(library))
+
+
+def water_case(folder: Path) -> Case:
+    water_energies = build_water_library(folder).water_energies
+    array_pointer = np.ctypeslib.ndpointer(np.float64, flags="C_CONTIGUOUS")
+    water_energies.argtypes = [ctypes.c_int, array_pointer, array_pointer]
+    water_energies.restype = None
+
+    def potential(positions: Array) -> Array:
+        energies = np.empty(len(positions))
+        water_energies(len(positions), positions, energies)
+        return energies
+
+    return Case(["H", "H", "O"], WATER_GEOMETRY, potential)
+
+
+def load_network(arrays: dict[str, Array]) -> ArrayFunction:
+    """Return the function from descriptors to energies in hartree."""
+    import torch  # Slow to import, and the water case has no use for it.
+
+    torch.set_num_threads(1)
+    *hidden_layers, output_layer = (
+        [torch.tensor(arrays[f"{kind}{layer}"], dtype=torch.float32) for kind in ("weights", "biases")]
+        for layer in range(4)
+    )
+    linear, silu = torch.nn.functional.linear, torch.nn.functional.silu
+
+    @torch.inference_mode()
+    def network(descriptors: Array) -> Array:
+        values = torch.from_numpy(descriptors).float()
+        for weights, biases in hidden_layers:
+            values = silu(linear(values, weights, biases), inplace=True)
+        energies_cm1 = linear(values, *output_layer).relu_().exp_().sub_(100.0)
+        return energies_cm1.double().mul_(HARTREE_PER_CM1).numpy().ravel()
+
+    return network
+
+
+def in_batches(potential: ArrayFunction, batch: int, positions: Array) -> Array:
+    # Near-equal parts, so that a population just over a multiple of the batch adds no tiny call.
+    parts = np.array_split(positions, max(1, round(len(positions) / batch)))
+    return np.concatenate([potential(part) for part in parts])
+
+
+def fastest_batch(potential: ArrayFunction, geometry: Array, walkers: int) -> int:
+    # Scattered geometries, because identical ones would make the sort unrealistically predictable.
+    sample = np.random.normal(geometry, 0.1, (min(walkers, max(BATCH_SIZES)), *geometry.shape))
+
+    def seconds(batch: int) -> float:
+        return min(timeit.repeat(partial(in_batches, potential, batch, sample), number=1, repeat=4))
+
+    return min({min(batch, walkers) for batch in BATCH_SIZES}, key=seconds)
+
+
+def network_case(weights_file: Path, walkers: int) -> Case:
+    with np.load(weights_file) as archive:
+        arrays = dict(archive)
+    network = load_network(arrays)
+    # One group of all six atoms sorts the whole matrix by descending row norm.
+    coulomb = pyvibdmc.DistIt([6, 1, 1, 1, 1, 1], "coulomb", sorted_atoms=[list(range(6))], force_numpy=True)
+
+    def potential(positions: Array) -> Array:
+        return network(coulomb.run(positions))
+
+    geometry = arrays["geometry"].astype(np.float64)
+    batch = fastest_batch(potential, geometry, walkers)
+    return Case(["C", "H", "H", "H", "H", "H"], geometry, partial(in_batches, potential, batch), batch)
+
+
+def new_simulation(case: Case, positions: Array, steps: int, weighting: str, folder: Path) -> TimedSimulation:
+    never = steps + 1
+    return TimedSimulation(
+        output_folder=str(folder),
+        atoms=case.atoms,
+        potential=pyvibdmc.Potential_Direct(case.potential),
+        start_structures=positions,
+        num_walkers=len(positions),
+        num_timesteps=steps,
+        delta_t=1,
+        weighting=weighting,
+        equil_steps=never,
+        chkpt_every=never,
+        wfn_every=never,
+        log_every=never,
+    )
+
+
+def equilibrated_walkers(case: Case, walkers: int, folder: Path) -> Array:
+    """Tile a small ensemble, weighted discretely so that its walkers all count the same."""
+    positions = np.tile(case.geometry, (EQUILIBRATION_WALKERS, 1, 1))
+    simulation = new_simulation(case, positions, EQUILIBRATION_STEPS, "discrete", folder)
+    simulation.propagate()
+    return np.resize(simulation.walkers, (walkers, *case.geometry.shape))
+
+
+def measure(case: Case, walkers: int, steps: int, weighting: str, folder: Path) -> dict[str, object]:
+    positions = equilibrated_walkers(case, walkers, folder / "equilibration")
+    simulation = new_simulation(case, positions, steps + 1, weighting, folder / "timed")
+    simulation.propagate()  # Unlike run(), this saves nothing at the end.
+    elapsed_ns = time.perf_counter_ns() - simulation.start_ns
+    return {
+        "ns_per_walker_step": elapsed_ns / simulation.walker_steps,
+        "version": pyvibdmc.__version__,
+        "batch": case.batch,
+        # The public vref_vs_tau stops one step short of the end.
+        "vref_cm1": float(simulation._vref / HARTREE_PER_CM1),
+    }
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="Time PyVibDMC's propagation loop on one core.")
+    parser.add_argument("case", choices=["water", "network"])
+    parser.add_argument("--walkers", type=int, required=True)
+    parser.add_argument("--steps", type=int, required=True, help="timed steps, after one untimed step")
+    parser.add_argument("--weighting", choices=["discrete", "continuous"], default="discrete")
+    parser.add_argument("--weights", type=Path, help=".npz file with the geometry and the network")
+    arguments = parser.parse_args()
+    if arguments.walkers < 1 or arguments.steps < 1:
+        parser.error("--walkers and --steps must be positive")
+    if arguments.case == "network" and arguments.weights is None:
+        parser.error("the network case needs --weights")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    keep_freed_memory()
+    np.random.seed(0)  # PyVibDMC draws from NumPy's global generator.
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if arguments.case == "water":
+            case = water_case(folder)
+        else:
+            case = network_case(arguments.weights, arguments.walkers)
+        result = measure(case, arguments.walkers, arguments.steps, arguments.weighting, folder)
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
