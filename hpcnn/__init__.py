@@ -1,0 +1,41 @@
+"""Diffusion Monte Carlo on neural-network potentials."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hpcnn.analysis.wavefunction import expectation
+    from hpcnn.dmc.job import run_dmc
+    from hpcnn.dmc.output import read_result, read_snapshots
+    from hpcnn.errors import InputError, Interrupted, JobError
+    from hpcnn.potentials.catalogue import load_potential
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "JobError",
+    "expectation",
+    "load_potential",
+    "read_result",
+    "read_snapshots",
+    "run_dmc",
+]
+
+# Imported on first use, so that a job can catch signals, and --help can answer, before Numba loads.
+_MODULES = {
+    "InputError": "errors",
+    "Interrupted": "errors",
+    "JobError": "errors",
+    "expectation": "analysis.wavefunction",
+    "load_potential": "potentials.catalogue",
+    "read_result": "dmc.output",
+    "read_snapshots": "dmc.output",
+    "run_dmc": "dmc.job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hpcnn' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hpcnn.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Error bars, harmonic estimates and averages over the wave function."""

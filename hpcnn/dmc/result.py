@@ -1,0 +1,77 @@
+"""What a DMC job reports, as Python, JSON and text."""
+
+import math
+
+import msgspec
+
+
+class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
+    """Energies are above the potential's minimum. They are None until the job is complete."""
+
+    complete: bool = False
+    converged: bool = False
+    zpe_cm1: float | None = None
+    zpe_error_cm1: float | None = None
+    time_step_bias_cm1: float | None = None
+    population_bias_cm1: float | None = None
+    harmonic_zpe_cm1: float | None = None
+    running_zpe_cm1: float | None = None
+    steps_needed: int | None = None
+    equilibration_needed: int | None = None
+    notes: tuple[str, ...] = ()
+    failure: str | None = None
+
+    atoms: tuple[str, ...]
+    potential: str
+    walkers: int
+    runs: int
+    steps: int
+    steps_done: int
+    equilibration: int
+    time_step: float
+    weighting: str
+    seed: int
+    snapshots: int
+    walker_steps: int
+    propagation_seconds: float
+    device: str
+    ranks: int
+
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode()
+
+    def __str__(self) -> str:
+        rows = {"Molecule": f"{' '.join(self.atoms)} on {self.potential}"}
+        rows["Simulation"] = (
+            f"{self.runs} x {self.walkers:,} walkers, {self.weighting} weighting, time step {self.time_step:g} a.u., "
+            f"seed {self.seed}"
+        )
+        rows["Steps"] = f"{self.steps_done:,} of {self.steps:,}, the first {self.equilibration:,} for equilibration"
+        if self.walker_steps:
+            rows["Work"] = (
+                f"{self.walker_steps:.3g} walker-steps in {self.propagation_seconds:.1f} s on the "
+                f"{self.device.upper()}, {self.ranks} rank{'s' * (self.ranks > 1)}"
+            )
+        if self.snapshots:
+            rows["Snapshots"] = f"{self.snapshots} of each run, with descendant weights"
+        rows |= self._outcome()
+        return "\n".join([*(f"{name:<18} {text}" for name, text in rows.items()), *self.notes])
+
+    def _outcome(self) -> dict[str, str]:
+        if self.failure:
+            return {"FAILED": self.failure}
+        if not self.complete:
+            so_far = "" if self.running_zpe_cm1 is None else f"; about {self.running_zpe_cm1:.0f} cm-1 so far"
+            return {"Unfinished": f"running, or to be resumed with the same command{so_far}"}
+        if self.zpe_cm1 is None:
+            return {"Zero-point energy": "none"}
+        error = self.zpe_error_cm1
+        digits = max(0, 1 - math.floor(math.log10(error))) if error else 1
+        value = f"{self.zpe_cm1:.{digits}f}{'' if error is None else f' +/- {error:.{digits}f}'} cm-1"
+        rows = {
+            "Harmonic ZPE": f"{self.harmonic_zpe_cm1:.0f} cm-1",
+            "Time-step bias": f"{self.time_step_bias_cm1:+.2f} cm-1 (estimated, not removed)",
+        }
+        if self.population_bias_cm1 is not None:
+            rows["Population bias"] = f"{self.population_bias_cm1:+.2f} cm-1 (estimated, not removed)"
+        return rows | {"Zero-point energy": value + ("" if self.converged else "  NOT CONVERGED")}

@@ -1,0 +1,77 @@
+"""The DMC input file: every key, its range and its default."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from hpcnn.inputs import Settings
+from hpcnn.molecule import MoleculeSettings
+from hpcnn.potentials.settings import PotentialSettings
+
+MOST_STEPS = 10**8  # summed over runs: rank 0 holds the traces
+
+Step = Annotated[int, Meta(ge=0, le=MOST_STEPS)]
+Steps = Annotated[int, Meta(ge=1, le=MOST_STEPS)]
+MassFactor = Annotated[float, Meta(ge=0.001, le=1000)]
+
+
+class MassRamp(Settings):
+    """Masses times `initial_factor` up to step `start`, changing by a constant ratio a step until `stop`."""
+
+    start: Step
+    stop: Steps
+    initial_factor: MassFactor | list[MassFactor] = 1.0
+    final_factor: MassFactor | list[MassFactor] = 1.0
+
+    def __post_init__(self) -> None:
+        if self.stop <= self.start:
+            raise ValueError(f"stop ({self.stop}) must come after start ({self.start}).")
+
+    def factors(self, step: int) -> np.ndarray:
+        done = min(max((step - self.start) / (self.stop - self.start), 0.0), 1.0)
+        return np.power(self.initial_factor, 1 - done) * np.power(self.final_factor, done)
+
+
+class Snapshots(Settings):
+    every: Steps
+    descendant_steps: Steps
+
+    def __post_init__(self) -> None:
+        if self.descendant_steps > self.every:
+            raise ValueError(f"descendant_steps ({self.descendant_steps}) must not exceed every ({self.every}).")
+
+
+class DmcSettings(Settings):
+    walkers: Annotated[int, Meta(ge=1, le=500_000_000)] = 20000
+    steps: Steps = 20000
+    equilibration: Step = -1  # left out: a fifth of the steps
+    time_step: Annotated[float, Meta(ge=0.01, le=10000)] = 1.0
+    weighting: Literal["discrete", "continuous"] = "discrete"
+    guide: Literal["none"] = "none"
+    runs: Annotated[int, Meta(ge=1, le=10000)] = 1
+    device: Literal["auto", "cpu"] = "auto"
+    dedicated_coordinator: bool = False
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = -1  # left out: drawn at random
+    mass_ramp: MassRamp | None = None
+    snapshots: Snapshots | None = None
+
+    def __post_init__(self) -> None:
+        if self.equilibration >= self.steps:
+            raise ValueError(
+                f"equilibration ({self.equilibration}) must be less than steps ({self.steps}), which includes it."
+            )
+        if self.runs * self.steps > MOST_STEPS:
+            raise ValueError(f"runs times steps is {self.runs * self.steps:,}, above the limit of {MOST_STEPS:,}.")
+
+
+class OutputSettings(Settings):
+    file: Annotated[str, Meta(min_length=1)] | None = None
+    checkpoint_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
+
+
+class DmcInput(Settings):
+    molecule: MoleculeSettings
+    potential: PotentialSettings
+    dmc: DmcSettings = DmcSettings()
+    output: OutputSettings = OutputSettings()

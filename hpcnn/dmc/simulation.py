@@ -1,0 +1,185 @@
+"""The stepping loop. Groups of ranks advance their runs alone, and all meet ten times a second."""
+
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from hpcnn.dmc.archive import Archive
+from hpcnn.dmc.estimate import estimate_energy
+from hpcnn.dmc.population import Population
+from hpcnn.dmc.propagator import Breakdown, Propagator
+from hpcnn.dmc.request import Request
+from hpcnn.dmc.result import DmcResult
+from hpcnn.errors import InputError, Interrupted
+from hpcnn.molecule import format_xyz
+from hpcnn.runtime.progress import Progress
+from hpcnn.runtime.ranks import Ranks
+from hpcnn.runtime.signals import stop_request
+from hpcnn.units import CM1_PER_HARTREE
+
+# Open MPI kills its ranks a quarter of a second after SIGTERM.
+_MEETING_SECONDS = 0.1
+
+
+class Report(NamedTuple):
+    """What a rank brings to a meeting. A group's first rank speaks for its runs."""
+
+    traces: dict[int, np.ndarray]
+    walker_steps: int
+    breakdown: Breakdown | None
+    signal: str | None
+
+
+class Orders(NamedTuple):
+    stride: int
+    checkpoint: bool
+    signal: str | None
+    failure: str | None
+
+
+class Simulation:
+    def __init__(self, request: Request, propagator: Propagator, runs: range, ranks: Ranks, progress: Progress) -> None:
+        self._request, self._propagator, self._ranks, self._progress = request, propagator, ranks, progress
+        self._settings, self._system = request.input.dmc, propagator.system
+        self._archive = Archive(request, self._system, ranks)
+        self._populations: list[Population]
+        if request.earlier:
+            self._populations = self._archive.restore(propagator, runs)
+            before = request.earlier.result
+            self._step, self._snapshots = before.steps_done, before.snapshots
+            self._walker_steps, self._seconds = before.walker_steps, before.propagation_seconds
+        else:
+            self._populations = [propagator.start(run) for run in runs]
+            self._step, self._snapshots, self._walker_steps, self._seconds = 0, 0, 0, 0.0
+        self._saved_step: int | None = None
+        self._saved_at = time.monotonic()
+        self._production_sum = self._archive.traces[0, :, self._settings.equilibration : self._step].sum()
+
+    def run(self) -> DmcResult:
+        # An earlier file stays as it is until there is new work to save.
+        if self._ranks.on_root(lambda: not self._request.output.exists()):
+            self._checkpoint()
+        self._progress.start(self._step, self._settings.steps)
+        try:
+            self._propagate()
+        finally:
+            self._progress.stop()
+        traces = self._archive.traces
+        energy = self._ranks.on_root(lambda: estimate_energy(traces[0], traces[1], self._system, self._settings))
+        result = self._ranks.broadcast(self._result(complete=True, **energy))
+        self._archive.save(result, self._populations)
+        return result
+
+    def _propagate(self) -> None:
+        stride = 1
+        while self._step < self._settings.steps:
+            if self._step == self._next_snapshot():
+                self._archive.open_snapshot(self._step, self._populations)
+            events = (self._step + stride, self._next_snapshot(), self._window_end(), self._settings.steps)
+            until = min(step for step in events if step > self._step)
+            started = time.monotonic()
+            reports = self._ranks.gather(self._advance(until))
+            orders = self._ranks.on_root(lambda: self._meet(reports, until, stride, started))  # noqa: B023
+            if orders.failure:
+                self._fail(orders.failure)
+            self._step, stride = until, orders.stride
+            if self._step == self._window_end():
+                self._archive.close_snapshot(self._populations)
+                self._snapshots += 1
+            if orders.checkpoint and self._step < self._settings.steps:
+                self._checkpoint()
+                if orders.signal:
+                    raise Interrupted(
+                        f"Stopped by {orders.signal} at step {self._step:,} of {self._settings.steps:,}, and saved "
+                        f"to {self._request.output}. Run the same command to resume."
+                    )
+
+    def _next_snapshot(self) -> int:
+        """Snapshots come `every` steps from the end of equilibration. -1 if there are none."""
+        if not self._settings.snapshots:
+            return -1
+        first, every = self._settings.equilibration, self._settings.snapshots.every
+        earliest = max(self._step, self._window_end(), first)
+        return earliest + (first - earliest) % every
+
+    def _window_end(self) -> int:
+        snapshots, last = self._settings.snapshots, self._archive.last_snapshot
+        return last + snapshots.descendant_steps if snapshots and last >= 0 else -1
+
+    def _advance(self, until: int) -> Report:
+        propagator = self._propagator
+        propagator.walker_steps = 0
+        try:
+            traces = {one.run: propagator.advance(one, self._step, until) for one in self._populations}
+        except Breakdown as breakdown:
+            return Report({}, 0, breakdown, None)
+        if propagator.group.is_root:
+            return Report(traces, propagator.walker_steps, None, stop_request())
+        return Report({}, 0, None, stop_request())
+
+    def _meet(self, reports: list[Report], until: int, stride: int, started: float) -> Orders:
+        """Rank 0 records the steps up to `until`, and decides what all do next."""
+        if breakdowns := [report.breakdown for report in reports if report.breakdown and report.breakdown.message]:
+            return Orders(stride, False, None, self._explain(min(breakdowns, key=lambda one: (one.step, one.run))))
+        for report in reports:
+            self._walker_steps += report.walker_steps
+            for run, trace in report.traces.items():
+                self._archive.traces[:, run, self._step : until] = trace.T
+        self._production_sum += self._archive.traces[0, :, max(self._step, self._settings.equilibration) : until].sum()
+        running = self._running_zpe(until)
+        self._progress.update(until, "equilibrating" if running is None else f"ZPE {running:.1f} cm-1")
+        now = time.monotonic()
+        self._seconds += now - started
+        stride = max(1, min(4 * stride, int((until - self._step) * _MEETING_SECONDS / (now - started))))
+        signal = next((report.signal for report in reports if report.signal), None)
+        due = now - self._saved_at >= self._request.input.output.checkpoint_seconds
+        return Orders(stride, due or bool(signal), signal, None)
+
+    def _explain(self, breakdown: Breakdown) -> str:
+        """The message for a breakdown, after saving the geometries at fault."""
+        place = f"step {breakdown.step:,}" + f" of run {breakdown.run}" * (self._settings.runs > 1)
+        message = f"Stopped at {place}, with no zero-point energy. {breakdown.message}"
+        path = self._request.output.with_name(self._request.output.name + ".failure.xyz")
+        frames = [
+            format_xyz(
+                self._system.molecule.symbols, geometry[np.argsort(self._system.order)], f"energy_cm1={energy:.1f}"
+            )
+            for geometry, energy in zip(breakdown.geometries, breakdown.energies * CM1_PER_HARTREE, strict=True)
+        ]
+        if frames:
+            with suppress(OSError):
+                path.write_text("".join(frames))
+                message += f" The geometries are in {path}."
+        return message
+
+    def _fail(self, message: str) -> NoReturn:
+        if self._saved_step == 0:
+            self._step = self._snapshots = 0
+            self._archive = Archive(self._request, self._system, self._ranks)
+            self._archive.save(self._result(failure=message), [])
+        raise InputError(message)
+
+    def _checkpoint(self) -> None:
+        self._archive.save(self._result(), self._populations if self._step else [])
+        self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _running_zpe(self, step: int) -> float | None:
+        samples = (step - self._settings.equilibration) * self._settings.runs
+        return float(self._production_sum / samples * CM1_PER_HARTREE) if samples > 0 else None
+
+    def _result(self, **outcome: Any) -> DmcResult:
+        copied = ("walkers", "runs", "steps", "equilibration", "time_step", "weighting", "seed")
+        return DmcResult(
+            **{name: getattr(self._settings, name) for name in copied},
+            **(outcome or {"running_zpe_cm1": self._running_zpe(self._step)}),
+            atoms=self._system.molecule.symbols,
+            potential=self._system.potential,
+            steps_done=self._step,
+            snapshots=self._snapshots,
+            walker_steps=self._walker_steps,
+            propagation_seconds=self._seconds,
+            device="cpu",
+            ranks=self._ranks.size,
+        )

@@ -1,0 +1,161 @@
+"""The molecule on its potential: where walkers start, and the checks that catch a wrong set-up."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hpcnn.analysis import harmonic
+from hpcnn.dmc.settings import DmcSettings
+from hpcnn.errors import InputError
+from hpcnn.molecule import Molecule, identify
+from hpcnn.units import ANGSTROM_PER_BOHR, CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU, ENERGY_UNITS_PER_HARTREE
+
+if TYPE_CHECKING:
+    from hpcnn.potentials.base import Potential
+
+# As shares of the harmonic zero-point energy.
+_LARGEST_TIME_STEP_BIAS = 0.005
+_DEEPEST_DIP = 0.005
+_HIGHEST_START = 3.0
+# H2 has the highest frequency of any molecule, 4,401 cm-1.
+_HIGHEST_FREQUENCY_CM1 = 8000.0
+_PROBES = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    """Atoms are in the order of the geometry file; `order` lists them as the potential wants them."""
+
+    molecule: Molecule
+    order: np.ndarray
+    potential: str
+    citation: str
+    zero_hartree: float  # the source surface's value at its minimum
+    floor_hartree: float  # an energy below this is a hole
+    minimum: np.ndarray
+    force_constants: np.ndarray
+    # Energies at fixed geometries recognise the surface again, wherever its files have moved.
+    probe_geometries: np.ndarray
+    probe_energies: np.ndarray
+
+    def masses(self, settings: DmcSettings, step: int) -> np.ndarray:
+        """In atomic units, during the given step."""
+        masses = self.molecule.masses_amu * ELECTRON_MASSES_PER_AMU
+        return masses * settings.mass_ramp.factors(step) if settings.mass_ramp else masses
+
+    def frequencies(self, settings: DmcSettings, step: int) -> np.ndarray:
+        return harmonic.frequencies(self.force_constants, self.masses(settings, step))
+
+
+def atom_order(molecule: Molecule, potential: "Potential") -> np.ndarray:
+    """Atoms of one element keep their order. If that is wrong, the energy of the geometry shows it."""
+    if Counter(molecule.elements) != Counter(potential.elements):
+        raise InputError(
+            f"The potential {potential.name} takes the atoms {' '.join(potential.elements)}, "
+            f"but the geometry has {' '.join(molecule.symbols)}."
+        )
+    order = np.empty(len(molecule.elements), dtype=np.int64)
+    order[np.argsort(potential.elements, kind="stable")] = np.argsort(molecule.elements, kind="stable")
+    return order
+
+
+def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool, check_unit: bool) -> System:
+    """`find_zero` is for a potential that does not know its own minimum."""
+    order = atom_order(molecule, potential)
+
+    def energies(geometries: np.ndarray) -> np.ndarray:
+        return potential.energies(geometries[:, order])
+
+    def energy(geometry: np.ndarray) -> float:
+        return _finite(energies(geometry[None]), potential, "the geometry given")[0]
+
+    given = energy(molecule.geometry)
+    at_minimum = not find_zero and given < 1 / CM1_PER_HARTREE
+    minimum = molecule.geometry if at_minimum else harmonic.relax(energies, molecule.geometry)
+    zero = energy(minimum) if find_zero else 0.0
+    force_constants = harmonic.hessian(
+        lambda x: _finite(energies(x), potential, "geometries near the minimum"), minimum
+    )
+    # With the elements' usual masses, so that these checks judge the surface alone.
+    usual_masses = np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
+    modes = harmonic.frequencies(force_constants, usual_masses)
+    if check_unit:
+        _check_energy_unit(modes, potential)
+    highest_start = max(_HIGHEST_START * modes.sum() / 2, 5000 / CM1_PER_HARTREE)
+    if given - zero > highest_start:
+        raise _far_from_minimum(molecule, energies, zero, potential)
+    widths = np.minimum(0.3, (usual_masses * modes.max(initial=1e-3)) ** -0.5)[:, None]
+    probes = minimum + widths * np.random.default_rng(0).standard_normal((_PROBES, *minimum.shape))
+    return System(
+        molecule=molecule,
+        order=order,
+        potential=potential.name,
+        citation=potential.citation,
+        zero_hartree=potential.zero_hartree + zero,
+        floor_hartree=-max(_DEEPEST_DIP * modes.sum() / 2, 10 * potential.fitting_error_hartree, 1 / CM1_PER_HARTREE),
+        minimum=minimum,
+        force_constants=force_constants,
+        probe_geometries=probes,
+        probe_energies=energies(probes) - zero,
+    )
+
+
+def check_settings(system: System, settings: DmcSettings) -> None:
+    """Refuse settings that do not suit this molecule."""
+    ramp, atoms = settings.mass_ramp, len(system.order)
+    for key in ("initial_factor", "final_factor") if ramp else ():
+        factors = getattr(ramp, key)
+        if isinstance(factors, list) and len(factors) != atoms:
+            raise InputError(f"dmc.mass_ramp.{key} has {len(factors)} factors for {atoms} atoms.")
+    modes = system.frequencies(settings, settings.steps)
+    bias, zpe = -harmonic.time_step_bias(modes, settings.time_step), modes.sum() / 2
+    if bias > _LARGEST_TIME_STEP_BIAS * zpe:
+        # The bias is at most dtau^2 sum(omega^3) / 48.
+        longest = np.sqrt(48 * _LARGEST_TIME_STEP_BIAS * zpe / (modes**3).sum())
+        raise InputError(
+            f"dmc.time_step = {settings.time_step:g} would lower the zero-point energy by about "
+            f"{bias * CM1_PER_HARTREE:.0f} cm-1 ({bias / zpe:.1%}); the limit is {_LARGEST_TIME_STEP_BIAS:.1%}. "
+            f"Use {0.95 * longest:.2g} or less."
+        )
+
+
+def _finite(values: np.ndarray, potential: "Potential", where: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"The potential {potential.name} returned {'NaN' if np.isnan(values).any() else 'infinity'} at {where}."
+        )
+    return values
+
+
+def _check_energy_unit(modes: np.ndarray, potential: "Potential") -> None:
+    highest = modes.max(initial=0) * CM1_PER_HARTREE
+    if highest > _HIGHEST_FREQUENCY_CM1:
+        # Frequencies go as the root of the energy scale, and most molecules' highest is near 3,000 cm-1.
+        scales = {unit: abs(np.log(highest / size**0.5 / 3000)) for unit, size in ENERGY_UNITS_PER_HARTREE.items()}
+        likely = min((unit for unit in scales if unit != "hartree"), key=scales.__getitem__)
+        likely = {"ev": "eV", "kj/mol": "kJ/mol"}.get(likely, likely)
+        raise InputError(
+            f"Read as hartree, the potential {potential.name} has a vibration at {highest:,.0f} cm-1, which no "
+            f'molecule has. Its energies may be in {likely}: state potential.energy_unit = "{likely}", or '
+            '"hartree" if the surface really is that stiff.'
+        )
+
+
+def _far_from_minimum(
+    molecule: Molecule, energies: harmonic.Energies, zero: float, potential: "Potential"
+) -> InputError:
+    given, shrunk = energies(np.stack([molecule.geometry, molecule.geometry * ANGSTROM_PER_BOHR])) - zero
+    if shrunk < given / 10:
+        cause = "It fits at 0.529 times its size: the file seems to be in bohr and must be in angstrom"
+        cause += "." if potential.citation else ', or the potential wants potential.length_unit = "angstrom".'
+    else:
+        cause = (
+            f"Check that it is in angstrom, that the potential expects its atoms in the order "
+            f"{' '.join(potential.elements)} (potential.atoms sets this for a Python function), and that the "
+            "surface has no hole nearby."
+        )
+    return InputError(
+        f"The geometry lies {given * CM1_PER_HARTREE:,.0f} cm-1 above the minimum of {potential.name}. {cause}"
+    )

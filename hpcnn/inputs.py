@@ -1,0 +1,118 @@
+"""Reads a job's TOML into frozen, typed settings, with messages that name the key and the remedy."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from hpcnn.errors import InputError
+
+_LARGEST_TEXT_BYTES = 10**6
+_TYPE_NAMES = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text in quotes",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One table of an input file."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        if path.stat().st_size > _LARGEST_TEXT_BYTES:
+            raise InputError(f"The {what} {path} is larger than the limit of 1 MB. Is it the right file?")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+        raise InputError(f"{path} is not valid TOML: {error}{': ' * bool(line)}{line}") from error
+
+
+def normalise(given: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any]:
+    """A copy with keys and choices in lower case. Unknown keys and choices are refused."""
+    return _normalise(given, inspect.type_info(schema), "", dict(_all_keys(inspect.type_info(schema), "")))
+
+
+def convert(tables: Mapping[str, Any], schema: type[S]) -> S:
+    """Check the types and ranges of what `normalise` gave. A count may be written as 1e6."""
+    try:
+        return msgspec.convert(tables, schema, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        place = place.rstrip("`")
+        if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+            raise InputError(
+                f"The input needs {f'{place}.{missing[1]}' if place else f'a [{missing[1]}] table'}."
+            ) from None
+        if not problem.startswith("Expected"):
+            raise InputError(f"In [{place}]: {problem}") from None
+        value: Any = tables
+        for key in place.partition("[")[0].split("."):
+            value = value[key]
+        wanted = problem.removeprefix("Expected ").partition(", got")[0].replace(" | null", "").replace(" | ", "` or `")
+        wanted = re.sub(r"`(\w+)`", lambda name: _TYPE_NAMES.get(name[1], name[1]), wanted)
+        raise InputError(f"{place} must be {wanted}, not {value!r}.") from None
+
+
+def suggestion(word: str, choices: list[str]) -> str:
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(choices)}."
+
+
+def _alternatives(kind: inspect.Type) -> tuple[inspect.Type, ...]:
+    return kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+
+
+def _all_keys(kind: inspect.Type, table: str) -> Iterator[tuple[str, str]]:
+    for option in _alternatives(kind):
+        for field in option.fields if isinstance(option, inspect.StructType) else ():
+            yield field.name, table
+            yield from _all_keys(field.type, f"{table}.{field.name}".lstrip("."))
+
+
+def _normalise(value: Any, kind: inspect.Type, place: str, tables_by_key: dict[str, str]) -> Any:
+    for option in _alternatives(kind):
+        if isinstance(option, inspect.LiteralType):
+            choices = [str(choice) for choice in option.values]
+            if str(value).lower() not in choices:
+                raise InputError(f"{place} cannot be {value!r}. {suggestion(str(value).lower(), choices)}")
+            return value.lower()
+        if isinstance(option, inspect.StructType) and isinstance(value, Mapping):
+            fields = {field.name: field.type for field in option.fields}
+            table: dict[str, Any] = {}
+            for typed, item in value.items():
+                key = typed.lower()
+                where = f"{place}.{key}".lstrip(".")
+                if key in table:
+                    raise InputError(f"{where} is given twice.")
+                if key not in fields:
+                    home = tables_by_key.get(key)
+                    hint = f"It belongs under [{home}]." if home else suggestion(key, list(fields))
+                    raise InputError(f"Unknown key {where!r}. {hint}")
+                table[key] = _normalise(item, fields[key], where, tables_by_key)
+            return table
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,1 @@
+"""The thin device layers under the per-walker physics."""

@@ -1,0 +1,1 @@
+"""Built-in surfaces, networks and plug-ins."""

@@ -1,0 +1,50 @@
+"""Finds a potential by its name, its model file or its [potential] table."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hpcnn.errors import InputError
+from hpcnn.inputs import suggestion
+from hpcnn.potentials import partridge_schwenke
+from hpcnn.potentials.base import DATA, Potential
+from hpcnn.potentials.model import read_model
+from hpcnn.potentials.network import network_potential
+from hpcnn.potentials.plugin import load_python_potential
+from hpcnn.potentials.settings import PotentialSettings
+
+_ANALYTIC = {"ps-h2o": partridge_schwenke.load}
+
+
+def load_potential(name_or_path: str | Path) -> Potential:
+    """A built-in potential, such as "ps-h2o" or "nn-ps-h2o", or the network in a model file."""
+    path = Path(name_or_path)
+    if str(name_or_path).lower() not in built_in_names() and (path.suffix or path.exists()):
+        return _network(path, path.name)
+    return _built_in(str(name_or_path))
+
+
+def built_in_names() -> list[str]:
+    return [*_ANALYTIC, *sorted(path.stem for path in DATA.glob("*.h5"))]
+
+
+def potential_from_settings(
+    settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None = None
+) -> Potential:
+    """A Python potential that does not list its atoms takes `elements`. `function` spares its import."""
+    if settings.name is not None:
+        return _built_in(settings.name)
+    if settings.model is not None:
+        return _network(folder / Path(settings.model).expanduser(), settings.model)
+    return load_python_potential(settings, folder, elements, function)
+
+
+def _built_in(typed: str) -> Potential:
+    name = typed.lower()
+    if name not in built_in_names():
+        raise InputError(f"There is no built-in potential {typed!r}. {suggestion(name, built_in_names())}")
+    return _ANALYTIC[name]() if name in _ANALYTIC else _network(DATA / f"{name}.h5", name)
+
+
+def _network(path: Path, name: str) -> Potential:
+    return network_potential(read_model(path), name)

@@ -1,0 +1,96 @@
+"""A user's Python function as a potential."""
+
+import contextlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcnn.errors import InputError
+from hpcnn.inputs import suggestion
+from hpcnn.molecule import identify
+from hpcnn.potentials.base import Potential
+from hpcnn.potentials.settings import PotentialSettings
+from hpcnn.units import ENERGY_UNITS_PER_HARTREE, LENGTH_UNITS_PER_BOHR
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PythonPotential(Potential):
+    """Until its minimum has been found and set as `zero_hartree`, energies keep the function's own zero."""
+
+    function: Callable[..., Any]
+    settings: PotentialSettings
+
+    def _evaluate(self, geometries: np.ndarray) -> np.ndarray:
+        arguments = () if self.settings.arguments is None else (self.settings.arguments,)
+        try:
+            # The product is a copy, which the function is free to change.
+            returned = self.function(
+                geometries * LENGTH_UNITS_PER_BOHR[self.settings.length_unit or "bohr"], *arguments
+            )
+            energies = np.asarray(returned)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"The potential {self.name} raised {_describe(error)}") from error
+        if energies.dtype.kind not in "fiu":
+            kind = energies.dtype.name if isinstance(returned, np.ndarray) else type(returned).__name__
+            raise InputError(f"The potential {self.name} returned {kind}; it must return real energies of shape (n,).")
+        if energies.shape != (len(geometries),):
+            raise InputError(
+                f"The potential {self.name} returned shape {energies.shape} for coordinates of shape "
+                f"{geometries.shape}; it must return one energy for each geometry, shape ({len(geometries)},)."
+            )
+        per_hartree = ENERGY_UNITS_PER_HARTREE[self.settings.energy_unit or "hartree"]
+        return np.divide(energies, per_hartree, dtype=np.float64) - self.zero_hartree
+
+
+def load_python_potential(
+    settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None
+) -> PythonPotential:
+    assert settings.python is not None
+    return PythonPotential(
+        name=settings.python,
+        elements=tuple(identify(atom)[1] for atom in settings.atoms) if settings.atoms else elements,
+        zero_hartree=0.0,
+        function=function or _import_function(settings.python, folder),
+        settings=settings,
+    )
+
+
+def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
+    file, _, name = reference.rpartition(":")
+    if not file or not name.isidentifier():
+        raise InputError(f'potential.python must have the form "file.py:function", not {reference!r}.')
+    path = (folder / Path(file).expanduser()).resolve()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}, which potential.python names.")
+    loader = importlib.machinery.SourceFileLoader(f"hpcnn_plugin_{path.stem}", str(path))
+    specification = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert specification is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(specification)
+    # The file may import its neighbours and open its data by relative paths, as under PyVibDMC.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        with contextlib.chdir(path.parent):
+            # From the source: cached bytecode can miss an edit made within the same second.
+            exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Importing {path} raised {_describe(error)}") from error
+    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    if name not in functions:
+        raise InputError(f"{path} has no function {name!r}. {suggestion(name, list(functions)) if functions else ''}")
+    return functions[name]
+
+
+def _describe(error: BaseException) -> str:
+    """The exception, and the line of the user's code that it came through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    own = [frame for frame in frames if frame.filename == frames[0].filename and not isinstance(error, SyntaxError)]
+    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

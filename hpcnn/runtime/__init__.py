@@ -1,0 +1,1 @@
+"""Ranks, signals and progress. Only this package imports mpi4py."""

@@ -1,0 +1,36 @@
+"""Turns the scheduler's signals into a request to checkpoint and stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_received: list[str] = []
+
+
+def _note(number: int, frame: FrameType | None) -> None:
+    _received.append(signal.Signals(number).name)
+    if _received.count("SIGINT") > 1:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def stop_requests() -> Iterator[None]:
+    """Within this block the signals are only noted. A second Ctrl-C still stops at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {number: signal.signal(number, _note) for number in _SIGNALS}
+    try:
+        yield
+    finally:
+        _received.clear()
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def stop_request() -> str | None:
+    """The name of the first signal that this process received, if any."""
+    return _received[0] if _received else None

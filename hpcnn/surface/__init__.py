@@ -1,0 +1,1 @@
+"""Sampling a potential and fitting a network to it."""

@@ -1,0 +1,14 @@
+"""Conversion factors to atomic units (CODATA 2018)."""
+
+CM1_PER_HARTREE = 219474.6313632
+ANGSTROM_PER_BOHR = 0.529177210903
+ELECTRON_MASSES_PER_AMU = 1822.888486209
+
+ENERGY_UNITS_PER_HARTREE = {
+    "hartree": 1.0,
+    "ev": 27.211386245988,
+    "kcal/mol": 627.5094740631,
+    "kj/mol": 2625.4996394799,
+    "cm-1": CM1_PER_HARTREE,
+}
+LENGTH_UNITS_PER_BOHR = {"bohr": 1.0, "angstrom": ANGSTROM_PER_BOHR}
