@@ -38,38 +38,6 @@ EQUILIBRATION_STEPS = 500
 BATCH_SIZES = (512, 1024, 2048, 4096, 8192, 16384, 32768)
 WATER_GEOMETRY = np.array([[1.81, 0.0, 0.0], [-0.453, 1.752, 0.0], [0.0, 0.0, 0.0]])  # H H O, bohr
 
-# The shipped entry point wants the walker index fastest, which would cost a transposed copy of the
-# ensemble every step. This one reads NumPy's layout in place and calls the same surface routine.
-WATER_ENTRY_POINT = """
-subroutine water_energies(walkers, positions, energies) bind(c)
-  use iso_c_binding
-  implicit none
-  integer(c_int), value :: walkers
-  real(c_double), intent(in) :: positions(3, 3, walkers)
-  real(c_double), intent(out) :: energies(walkers)
-  integer, parameter :: block_size = 256
-  integer :: first, length
-
-  do first = 1, walkers, block_size
-    length = min(block_size, walkers - first + 1)
-    call vibpot(internals(positions(:, :, first:first + length - 1)), energies(first), length)
-  end do
-contains
-  function internals(atoms)
-    real(c_double), intent(in) :: atoms(:, :, :)
-    real(c_double) :: internals(size(atoms, 3), 3), left(3), right(3), lengths(2)
-    integer :: walker
-
-    do walker = 1, size(atoms, 3)
-      left = atoms(:, 1, walker) - atoms(:, 3, walker)
-      right = atoms(:, 2, walker) - atoms(:, 3, walker)
-      lengths = sqrt([sum(left**2), sum(right**2)])
-      internals(walker, :) = [lengths, acos(dot_product(left, right) / product(lengths))]
-    end do
-  end function
-end subroutine
-"""
-
 
 @dataclass(frozen=True)
 class Case:
@@ -78,7 +46,7 @@ class Case:
     atoms: list[str]
     geometry: Array
     potential: ArrayFunction
-    batch: int | None = None
+    batch: int
 
 
 class TimedSimulation(pyvibdmc.DMC_Sim):
@@ -106,28 +74,20 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def build_water_library(folder: Path) -> ctypes.CDLL:
-    package = Path(pyvibdmc.__file__).parent
-    surface = package / "sample_potentials/FortPots/Partridge_Schwenke_H2O/h2opes_v2.f"
-    entry_point, library = folder / "entry_point.f90", folder / "water.so"
-    entry_point.write_text(WATER_ENTRY_POINT)
-    compiler = ["gfortran", "-O3", "-march=native", "-shared", "-fPIC", "-w"]
-    subprocess.run([*compiler, str(surface), str(entry_point), "-o", str(library)], cwd=folder, check=True)
-    return ctypes.CDLL(str(library))
-
-
-def water_case(folder: Path) -> Case:
-    water_energies = build_water_library(folder).water_energies
-    array_pointer = np.ctypeslib.ndpointer(np.float64, flags="C_CONTIGUOUS")
-    water_energies.argtypes = [ctypes.c_int, array_pointer, array_pointer]
-    water_energies.restype = None
+def water_case(folder: Path, walkers: int) -> Case:
+    sources = Path(pyvibdmc.__file__).parent / "sample_potentials/FortPots/Partridge_Schwenke_H2O"
+    library = folder / "water.so"
+    compiler = ["gfortran", "-O3", "-march=native", "-shared", "-fPIC", "-w", "-o", library]
+    subprocess.run([*compiler, sources / "h2opes_v2.f", sources / "calc_h2o_pot.f"], cwd=folder, check=True)
+    routine = ctypes.CDLL(str(library)).calc_hoh_pot_
+    routine.argtypes, routine.restype = [ctypes.c_void_p] * 3, None
 
     def potential(positions: Array) -> Array:
-        energies = np.empty(len(positions))
-        water_energies(len(positions), positions, energies)
+        transposed, energies = np.asfortranarray(positions), np.empty(len(positions))
+        routine(transposed.ctypes.data, ctypes.byref(ctypes.c_int(len(positions))), energies.ctypes.data)
         return energies
 
-    return Case(["H", "H", "O"], WATER_GEOMETRY, potential)
+    return batched_case(["H", "H", "O"], WATER_GEOMETRY, potential, walkers)
 
 
 def load_network(arrays: dict[str, Array]) -> ArrayFunction:
@@ -160,7 +120,7 @@ def in_batches(potential: ArrayFunction, batch: int, positions: Array) -> Array:
 
 def fastest_batch(potential: ArrayFunction, geometry: Array, walkers: int) -> int:
     # Scattered geometries, because identical ones would make the sort unrealistically predictable.
-    sample = np.random.normal(geometry, 0.1, (min(walkers, max(BATCH_SIZES)), *geometry.shape))
+    sample = np.random.default_rng(0).normal(geometry, 0.1, (min(walkers, max(BATCH_SIZES)), *geometry.shape))
 
     def seconds(batch: int) -> float:
         return min(timeit.repeat(partial(in_batches, potential, batch, sample), number=1, repeat=4))
@@ -178,9 +138,12 @@ def network_case(weights_file: Path, walkers: int) -> Case:
     def potential(positions: Array) -> Array:
         return network(coulomb.run(positions))
 
-    geometry = arrays["geometry"].astype(np.float64)
+    return batched_case(list("CHHHHH"), arrays["geometry"], potential, walkers)
+
+
+def batched_case(atoms: list[str], geometry: Array, potential: ArrayFunction, walkers: int) -> Case:
     batch = fastest_batch(potential, geometry, walkers)
-    return Case(["C", "H", "H", "H", "H", "H"], geometry, partial(in_batches, potential, batch), batch)
+    return Case(atoms, geometry, partial(in_batches, potential, batch), batch)
 
 
 def new_simulation(case: Case, positions: Array, steps: int, weighting: str, folder: Path) -> TimedSimulation:
@@ -241,14 +204,12 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     keep_freed_memory()
-    np.random.seed(0)  # PyVibDMC draws from NumPy's global generator.
+    np.random.seed(0)  # noqa: NPY002 - PyVibDMC draws from NumPy's global generator.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if arguments.case == "water":
-            case = water_case(folder)
-        else:
-            case = network_case(arguments.weights, arguments.walkers)
-        result = measure(case, arguments.walkers, arguments.steps, arguments.weighting, folder)
+        walkers = arguments.walkers
+        case = water_case(folder, walkers) if arguments.case == "water" else network_case(arguments.weights, walkers)
+        result = measure(case, walkers, arguments.steps, arguments.weighting, folder)
     print(json.dumps(result))
 
 

@@ -77,7 +77,7 @@ def convert(tables: Mapping[str, Any], schema: type[S]) -> S:
 
 
 def suggestion(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word, choices, n=1)
+    close = difflib.get_close_matches(word, choices, n=1, cutoff=0.7)
     return f"Did you mean {close[0]!r}?" if close else f"The choices are {', '.join(choices)}."
 
 

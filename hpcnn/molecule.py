@@ -19,7 +19,7 @@ MOST_ATOMS = 150
 _HYDROGEN_ISOTOPES = {"D": "2H", "T": "3H"}
 
 
-class MoleculeSettings(Settings):
+class MoleculeSettings(Settings, frozen=True):
     geometry: str
     masses_amu: list[Annotated[float, msgspec.Meta(gt=0, le=1e30)]] | None = None
 

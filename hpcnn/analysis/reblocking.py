@@ -13,6 +13,16 @@ class Blocking(NamedTuple):
     inefficiency: float  # samples for each independent one
 
 
+class Variance(NamedTuple):
+    value: float
+    degrees_of_freedom: float
+
+    @property
+    def error(self) -> float:
+        """Widened by Student's t, to first order, so that two errors cover the truth 95% of the time."""
+        return self.value**0.5 * (1 + 1.25 / self.degrees_of_freedom)
+
+
 def choose_blocks(series: np.ndarray, least_inefficiency: float = 1.0) -> Blocking:
     """The shortest block with length^3 > 2 n inefficiency^2 (Lee et al., Phys. Rev. E 83, 066706).
 
@@ -21,25 +31,26 @@ def choose_blocks(series: np.ndarray, least_inefficiency: float = 1.0) -> Blocki
     runs, samples = series.shape
     longest = samples if runs > 1 else max(1, samples // 4)
     sums = _running_sums(series)
-    uncorrelated = _variance_of_mean(sums, 1)
+    uncorrelated = _block_variance(sums, 1)
     length = 1
     while True:
-        measured = _variance_of_mean(sums, length) / uncorrelated if uncorrelated else 1.0
+        measured = _block_variance(sums, length) / uncorrelated if uncorrelated else 1.0
         inefficiency = max(measured, least_inefficiency)
         if length == longest or length**3 > 2 * series.size * inefficiency**2:
             return Blocking(length, inefficiency)
         length = min(longest, int(length * _LADDER_RATIO) + 1)
 
 
-def standard_error(series: np.ndarray, blocking: Blocking) -> float:
-    """The error of the overall mean, scaled so that two of them cover the truth 95% of the time."""
+def variance_of_mean(series: np.ndarray, blocking: Blocking) -> Variance:
     length, inefficiency = blocking
-    variance = _variance_of_mean(_running_sums(series), length)
+    variance = _block_variance(_running_sums(series), length)
+    freedom = series.size / length - 1
     if length < series.shape[1]:
         # Blocks miss the correlation across their edges; this is that share, for an exponential decay.
         variance /= 1 - min(0.5, (inefficiency - 1 / inefficiency) / (2 * length))
-    # Student's t at two sigma, to first order.
-    return float(np.sqrt(variance) * (1 + 1.25 / (series.size / length - 1)))
+        # Overlap adds up to half as many degrees of freedom again (Meketon and Schmeiser, 1984).
+        freedom *= 1 + 0.5 * (1 - 1 / length) * (1 - length / series.shape[1])
+    return Variance(variance, freedom)
 
 
 def drifting_samples(series: np.ndarray, least_inefficiency: float = 1.0) -> int:
@@ -51,7 +62,7 @@ def drifting_samples(series: np.ndarray, least_inefficiency: float = 1.0) -> int
     settled = series[:, samples // 2 :]
     if settled.shape[1] < 4 * least_inefficiency:
         return 0
-    noise = standard_error(settled, choose_blocks(settled, least_inefficiency)) * np.sqrt(settled.shape[1])
+    noise = variance_of_mean(settled, choose_blocks(settled, least_inefficiency)).error * np.sqrt(settled.shape[1])
     for head in (samples >> halvings for halvings in range(1, 9) if samples >> halvings):
         step = abs(series[:, :head].mean() - series[:, head:].mean())
         significant = step > _DRIFT_SIGMAS * noise * np.sqrt(1 / head + 1 / (samples - head))
@@ -67,7 +78,7 @@ def _running_sums(series: np.ndarray) -> np.ndarray:
     return sums
 
 
-def _variance_of_mean(sums: np.ndarray, length: int) -> float:
+def _block_variance(sums: np.ndarray, length: int) -> float:
     """From overlapping blocks. They share one mean, so runs that disagree raise the variance."""
     size = len(sums) * (sums.shape[1] - 1)
     # Blocks closer than a sixteenth of their length add nothing but work.

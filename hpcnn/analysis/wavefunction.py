@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcnn.analysis.reblocking import choose_blocks, standard_error
+from hpcnn.analysis.reblocking import choose_blocks, variance_of_mean
 from hpcnn.errors import InputError
 
 _FEWEST_SNAPSHOTS = 8
@@ -41,4 +41,4 @@ def expectation(snapshots: Iterable[Snapshot], quantity: Callable[[np.ndarray], 
             f"An error bar needs at least {_FEWEST_SNAPSHOTS} snapshots, and there are {series.size}. "
             "Add a [dmc.snapshots] table to the input, or raise dmc.steps."
         )
-    return Estimate(float(series.mean()), standard_error(series, choose_blocks(series)))
+    return Estimate(float(series.mean()), variance_of_mean(series, choose_blocks(series)).error)

@@ -10,10 +10,12 @@ from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
 from hpcnn.units import CM1_PER_HARTREE
 
-# Fewer than this, and the error bar's own error passes 25%.
-_INDEPENDENT_SAMPLES = 50
+# With fewer independent samples, the error bar's own error passes 25%.
+_INDEPENDENT_SAMPLES, _INDEPENDENT_SAMPLES_A_RUN = 50, 5
 _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
+# The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
+_BIAS_ACCURACY, _LARGEST_BIAS = 0.1, 0.005
 
 
 def estimate_energy(
@@ -22,51 +24,55 @@ def estimate_energy(
     """The fields of DmcResult that come from the traces, each (runs, steps) in hartree."""
     start, time_step, ramp = settings.equilibration, settings.time_step, settings.mass_ramp
     if ramp and ramp.start < settings.steps and ramp.stop > start:
-        note = "The masses were still changing after equilibration, so this run has no zero-point energy."
-        return {"notes": (note,)}
+        return {"notes": ("The masses were still changing after equilibration, so there is no zero-point energy.",)}
     modes = system.frequencies(settings, settings.steps)
     reference, mean_potential = reference[:, start:], mean_potential[:, start:]
     runs, samples = reference.shape
-    fields: dict[str, Any] = {
-        "zpe_cm1": float(reference.mean()) * CM1_PER_HARTREE,
-        "harmonic_zpe_cm1": float(modes.sum()) / 2 * CM1_PER_HARTREE,
-        "time_step_bias_cm1": harmonic.time_step_bias(modes, time_step) * CM1_PER_HARTREE,
-    }
-    # The reference energy carries fast branching noise, which would hide its slow correlations
-    # from the choice of block. The mean potential has those alone.
-    least_inefficiency = max(1.0, harmonic.correlation_time(modes) / time_step)
-    blocking = reblocking.Blocking(1, least_inefficiency)
-    error = 0.0
+    mean, time_step_bias = float(reference.mean()), harmonic.time_step_bias(modes, time_step)
+    hartree = {"zpe": mean, "mean_reference_energy": mean, "harmonic_zpe": float(modes.sum()) / 2}
+    hartree["time_step_bias"] = time_step_bias
+    inefficiency = max(1.0, harmonic.correlation_time(modes) / time_step)
+    equilibration, error, bias = start, 0.0, 0.0
     if samples >= _FEWEST_STEPS:
-        blocking = reblocking.choose_blocks(mean_potential, least_inefficiency)
-        error = reblocking.standard_error(reference, blocking)
-        fields["zpe_error_cm1"] = error * CM1_PER_HARTREE
-        # Population control averages the logarithm of the growth, which falls short by half its variance.
-        fields["population_bias_cm1"] = error**2 * reference.size * time_step / 2 * CM1_PER_HARTREE
+        # The reference energy carries fast branching noise, which would hide its slow correlations
+        # from the choice of block. The mean potential has those alone.
+        blocking = reblocking.choose_blocks(mean_potential, inefficiency)
+        variance = reblocking.variance_of_mean(reference, blocking)
+        # V_ref averages the logarithm of the population's growth, which falls short of the
+        # logarithm of the average growth by half its variance.
+        bias = variance.value * reference.size * time_step / 2
+        error = math.hypot(variance.error, bias * _BIAS_ACCURACY, bias * math.sqrt(2 / variance.degrees_of_freedom))
+        hartree |= {"zpe": mean - bias, "zpe_error": error, "population_bias": bias}
+        drift = reblocking.drifting_samples(mean_potential, inefficiency)
+        equilibration = max(start + 2 * drift, _harmonic_equilibration(modes, settings, error))
+        inefficiency = blocking.inefficiency
+    needed = max(_FEWEST_STEPS, math.ceil(inefficiency * max(_INDEPENDENT_SAMPLES / runs, _INDEPENDENT_SAMPLES_A_RUN)))
 
-    settled = ramp.stop if ramp and ramp.stop <= start else 0
-    equilibration = start
-    while error and harmonic.start_up_bias(modes, (equilibration - settled) * time_step, samples * time_step) > (
-        _NEGLIGIBLE_SIGMAS * error
-    ):
-        equilibration = 2 * equilibration + math.ceil(1 / (modes[0] * time_step))
-    if error and (drift := reblocking.drifting_samples(mean_potential, least_inefficiency)):
-        equilibration = max(equilibration, start + 2 * drift)
-    samples_needed = max(_FEWEST_STEPS, math.ceil(blocking.inefficiency * max(_INDEPENDENT_SAMPLES / runs, 5)))
-
+    fields: dict[str, Any] = {f"{name}_cm1": value * CM1_PER_HARTREE for name, value in hartree.items()}
     notes = []
     if equilibration > start:
         fields["equilibration_needed"] = equilibration
         notes.append(f"The walkers had not equilibrated. Raise dmc.equilibration to {equilibration}.")
-    if samples < samples_needed:
+    if samples < needed:
         notes.append("The run is too short for a sound error bar.")
-    fields["converged"] = not notes
     if notes:
         # Doubled, because a short run underestimates its own correlation time.
-        fields["steps_needed"] = equilibration + (2 * samples_needed if samples < samples_needed else samples)
+        fields["steps_needed"] = equilibration + (2 * needed if samples < needed else samples)
         notes.append(f"Raise dmc.steps to {fields['steps_needed']} and run the same command; it keeps the work done.")
-    else:
-        for bias, remedy in (("time_step", "a shorter time step"), ("population", "more walkers")):
-            if abs(fields[f"{bias}_bias_cm1"]) > fields["zpe_error_cm1"]:
-                notes.append(f"The {bias.replace('_', '-')} bias exceeds the error bar; {remedy} would reduce it.")
+    elif bias > _LARGEST_BIAS * abs(mean):
+        walkers = math.ceil(2 * settings.walkers * bias / (_LARGEST_BIAS * abs(mean)))
+        notes.append(f"The population bias is too large to remove reliably. Use at least {walkers} walkers.")
+    fields["converged"] = not notes
+    if not notes and -time_step_bias > error:
+        notes.append("The time-step bias exceeds the error bar; it falls as the square of dmc.time_step.")
     return fields | {"notes": tuple(notes)}
+
+
+def _harmonic_equilibration(modes: np.ndarray, settings: DmcSettings, error: float) -> int:
+    """The equilibration after which the start from the minimum no longer matters, at least the present one."""
+    steps, time_step, ramp = settings.equilibration, settings.time_step, settings.mass_ramp
+    settled = ramp.stop if ramp and ramp.stop <= steps else 0
+    duration = (settings.steps - steps) * time_step
+    while harmonic.start_up_bias(modes, (steps - settled) * time_step, duration) > _NEGLIGIBLE_SIGMAS * error:
+        steps = 2 * steps + math.ceil(1 / (modes[0] * time_step))
+    return steps

@@ -56,10 +56,9 @@ def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, pr
             )
         )
         system = ranks.on_root(lambda: _system(request, potential))
-        if earlier and earlier.result.complete:
-            if (earlier.result.steps, earlier.result.equilibration) == (settings.steps, settings.equilibration):
-                progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
-                return earlier.result
+        if earlier and request.is_already_done():
+            progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
+            return earlier.result
         propagator = Propagator(system, replace(potential, zero_hartree=system.zero_hartree), settings, group)
         propagator.compile()
         simulation = Simulation(request, propagator, placement.runs, ranks, progress)

@@ -21,7 +21,8 @@ from hpcnn.units import CM1_PER_HARTREE
 _ALPHA = 0.5  # the feedback of Eq. 4, times the time step
 _RESAMPLE_BELOW = 0.8  # effective sample size, as a share of the walkers
 _UNEVEN = 1.005  # the largest shard over the mean
-_EXPLODED, _DIED = 4.0, 0.05  # population over its target
+# Feedback never lets a healthy population change by this factor, give or take this many walkers.
+_RUNAWAY, _SLACK = 4, 16
 _COMB_BLOCK = 2**32 - 1  # a Philox block that no atom uses
 _BATCH_VALUES = 2**16  # coordinates in a call to a Python potential, so that its temporaries stay in cache
 _SAVED_GEOMETRIES = 100
@@ -62,6 +63,7 @@ class Propagator:
         self._tally = np.zeros(TALLY_SIZE, np.int64)
         self._tallies = np.zeros((group.size, TALLY_SIZE), np.int64)
         self._key = (settings.seed & 0xFFFFFFFF, settings.seed >> 32)
+        self._most_walkers = _RUNAWAY * (settings.walkers + _SLACK)
         self._error: InputError | None = None
 
     def compile(self) -> None:
@@ -102,7 +104,7 @@ class Propagator:
         self.group.allgather_into(self._tally, self._tallies)
         count, weight, excess, squares, faults = (self._tally if alone else self._tallies.sum(axis=0)).tolist()
         size = weight / FIXED_ONE if self.continuous else count
-        if faults or not weight or not _DIED * target < size < _EXPLODED * target + 64:
+        if faults or not weight or not max(0, target / _RUNAWAY - _SLACK) < size < self._most_walkers:
             self._break_down(population, stream, widths, None if faults else size)
         self.walker_steps += population.total
         population.matrix, self._spare = self._spare, population.matrix
@@ -149,7 +151,7 @@ class Propagator:
             )
             # If the births did not fit, repeat the step with more room, unless it is an explosion anyway.
             needed = self._tally.item(COUNT)
-            if needed <= self._spare.shape[1] - WIDTH or needed >= _EXPLODED * self.settings.walkers + 64:
+            if needed <= self._spare.shape[1] - WIDTH or needed >= self._most_walkers:
                 return
 
     def _proposals(self, population: Population, stream: Stream, widths: np.ndarray, start: int) -> np.ndarray:

@@ -33,6 +33,12 @@ class Request:
     molecule: Molecule
     earlier: Header | None  # the work to continue
 
+    def is_already_done(self) -> bool:
+        if not self.earlier or not self.earlier.result.complete:
+            return False
+        done, wanted = self.earlier.result, self.input.dmc
+        return (done.steps, done.equilibration) == (wanted.steps, wanted.equilibration)
+
 
 def given_function(source: Source) -> Callable[..., Any] | None:
     """From Python, potential.python may be the function itself."""

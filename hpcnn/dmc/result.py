@@ -12,6 +12,7 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
     converged: bool = False
     zpe_cm1: float | None = None
     zpe_error_cm1: float | None = None
+    mean_reference_energy_cm1: float | None = None
     time_step_bias_cm1: float | None = None
     population_bias_cm1: float | None = None
     harmonic_zpe_cm1: float | None = None
@@ -73,5 +74,5 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
             "Time-step bias": f"{self.time_step_bias_cm1:+.2f} cm-1 (estimated, not removed)",
         }
         if self.population_bias_cm1 is not None:
-            rows["Population bias"] = f"{self.population_bias_cm1:+.2f} cm-1 (estimated, not removed)"
+            rows["Population bias"] = f"{self.population_bias_cm1:+.2f} cm-1 (estimated and removed)"
         return rows | {"Zero-point energy": value + ("" if self.converged else "  NOT CONVERGED")}

@@ -16,7 +16,7 @@ Steps = Annotated[int, Meta(ge=1, le=MOST_STEPS)]
 MassFactor = Annotated[float, Meta(ge=0.001, le=1000)]
 
 
-class MassRamp(Settings):
+class MassRamp(Settings, frozen=True):
     """Masses times `initial_factor` up to step `start`, changing by a constant ratio a step until `stop`."""
 
     start: Step
@@ -33,7 +33,7 @@ class MassRamp(Settings):
         return np.power(self.initial_factor, 1 - done) * np.power(self.final_factor, done)
 
 
-class Snapshots(Settings):
+class Snapshots(Settings, frozen=True):
     every: Steps
     descendant_steps: Steps
 
@@ -42,7 +42,7 @@ class Snapshots(Settings):
             raise ValueError(f"descendant_steps ({self.descendant_steps}) must not exceed every ({self.every}).")
 
 
-class DmcSettings(Settings):
+class DmcSettings(Settings, frozen=True):
     walkers: Annotated[int, Meta(ge=1, le=500_000_000)] = 20000
     steps: Steps = 20000
     equilibration: Step = -1  # left out: a fifth of the steps
@@ -65,12 +65,12 @@ class DmcSettings(Settings):
             raise ValueError(f"runs times steps is {self.runs * self.steps:,}, above the limit of {MOST_STEPS:,}.")
 
 
-class OutputSettings(Settings):
+class OutputSettings(Settings, frozen=True):
     file: Annotated[str, Meta(min_length=1)] | None = None
     checkpoint_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
 
 
-class DmcInput(Settings):
+class DmcInput(Settings, frozen=True):
     molecule: MoleculeSettings
     potential: PotentialSettings
     dmc: DmcSettings = DmcSettings()

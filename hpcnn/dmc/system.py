@@ -21,6 +21,7 @@ _DEEPEST_DIP = 0.005
 _HIGHEST_START = 3.0
 # H2 has the highest frequency of any molecule, 4,401 cm-1.
 _HIGHEST_FREQUENCY_CM1 = 8000.0
+_FARTHEST_BOHR = 3.0  # beyond this the search has run away, and frequencies say nothing of the unit
 _PROBES = 256
 
 
@@ -81,7 +82,7 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
     # With the elements' usual masses, so that these checks judge the surface alone.
     usual_masses = np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
     modes = harmonic.frequencies(force_constants, usual_masses)
-    if check_unit:
+    if check_unit and np.abs(minimum - molecule.geometry).max() < _FARTHEST_BOHR:
         _check_energy_unit(modes, potential)
     highest_start = max(_HIGHEST_START * modes.sum() / 2, 5000 / CM1_PER_HARTREE)
     if given - zero > highest_start:

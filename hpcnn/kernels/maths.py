@@ -13,9 +13,12 @@ from numba import types
 from numba.extending import overload
 
 from hpcnn.kernels import lanes, vector_maths
-from hpcnn.kernels.compiler import INLINED, Column, Function, Value
+from hpcnn.kernels.compiler import INLINED, Column, Function, Value, physics
 
 LOG2_E = math.log2(math.e)
+# Minimax fits in turns squared, highest power first.
+_COSINE = tuple(map(np.float32, (6.52961414, -25.9683161, 60.1678325, -85.4501656, 64.939119, -19.7392045)))
+_SINE = tuple(map(np.float32, (-12.2712679, 41.2053986, -76.5801014, 81.596184, -41.3414214, 6.28318282)))
 
 
 def _on_lanes(vector: Callable[..., Any], double: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
@@ -59,11 +62,14 @@ def log(x: Value) -> Value:
     return math.log(x)
 
 
-@_on_lanes(vector_maths.cos_sin)
+@physics
 def cos_sin(turns: Value) -> tuple[Value, Value]:
-    """The cosine and sine of 2 pi turns, for turns between -1/2 and 1/2."""
-    angle = np.float32(2 * math.pi) * turns
-    return math.cos(angle), math.sin(angle)
+    """The cosine and sine of 2 pi turns, for turns between -1/2 and 1/2. CUDA's own would bring in float64."""
+    z = turns * turns
+    cosine, sine = z * _COSINE[0] + _COSINE[1], z * _SINE[0] + _SINE[1]
+    for term in range(2, 6):
+        cosine, sine = cosine * z + _COSINE[term], sine * z + _SINE[term]
+    return cosine * z + np.float32(1.0), sine * turns
 
 
 @_on_lanes(lambda like, value: lanes.fill(value, np.float32))
@@ -81,7 +87,7 @@ def to_float(word: Value) -> Value:
 @_on_lanes(vector_maths.round_to_integer)
 def round_to_integer(x: Value) -> Value:
     """The nearest 64-bit integer, for magnitudes below 2^51."""
-    return np.int64(np.rint(x))
+    return round(x)
 
 
 @_on_lanes(lambda word, factor: lanes.multiply_words(word, factor))

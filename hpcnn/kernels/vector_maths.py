@@ -51,14 +51,6 @@ def log(x: Value) -> Value:
 
 
 @physics
-def cos_sin(turns: Value) -> tuple[Value, Value]:
-    z = turns * turns
-    cosine = ((((6.52961414 * z - 25.9683161) * z + 60.1678325) * z - 85.4501656) * z + 64.939119) * z - 19.7392045
-    sine = ((((-12.2712679 * z + 41.2053986) * z - 76.5801014) * z + 81.596184) * z - 41.3414214) * z + 6.28318282
-    return cosine * z + 1.0, sine * turns
-
-
-@physics
 def round_to_integer(x: Value) -> Value:
     # Before AVX-512 there is no vector conversion to 64-bit integers.
     return reinterpret(convert(x, np.float64) + _ROUND_TO_INT64, np.int64) - _ROUND_TO_INT64_BITS

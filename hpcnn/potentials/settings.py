@@ -5,7 +5,7 @@ from typing import Any, Literal
 from hpcnn.inputs import Settings
 
 
-class PotentialSettings(Settings):
+class PotentialSettings(Settings, frozen=True):
     name: str | None = None
     model: str | None = None
     python: str | None = None

@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -122,7 +123,10 @@ def world() -> Ranks:
     variable = max(_TASK_COUNTS, key=_task_count)
     tasks = _task_count(variable)
     try:
-        from mpi4py import MPI
+        with warnings.catch_warnings():
+            if tasks > 1:  # the check below says the same, and stops the job
+                warnings.filterwarnings("ignore", "suspicious MPI execution environment")
+            from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         if tasks > 1 or "PMIX_RANK" in os.environ:
             raise InputError(

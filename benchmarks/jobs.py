@@ -1,0 +1,35 @@
+"""Runs hpcnn through its command line, as users do."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+INPUTS = Path(__file__).parents[1] / "inputs"
+
+
+def command(folder, potential, geometry=INPUTS / "h2o.xyz", ranks=1, **dmc):
+    """Write an input, and return the command that runs it. `potential` is its table, or a built-in's name."""
+    tables = {
+        "molecule": {"geometry": str(geometry)},
+        "potential": {"name": potential} if isinstance(potential, str) else potential,
+        "dmc": {"seed": 1, **dmc},
+    }
+    lines = [f"{table}.{key} = {json.dumps(value)}" for table, keys in tables.items() for key, value in keys.items()]
+    path = Path(folder, "job.toml")
+    path.write_text("\n".join(lines))
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    launcher = [mpiexec, "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, sys.executable, "-m", "hpcnn.dmc", str(path), "--overwrite", "--json"]
+
+
+def run(*arguments, **keys):
+    done = subprocess.run(command(*arguments, **keys), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def print_row(*cells, header=False):
+    print("| " + " | ".join(map(str, cells)) + " |" + f"\n{'|---' * len(cells)}|" * header, flush=True)

@@ -1,0 +1,105 @@
+"""Writes inputs and runs them as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import hpcnn
+
+ROOT = Path(__file__).parents[1]
+WATER = (ROOT / "inputs" / "h2o.xyz").read_text()
+# Converged grid calculations on the Partridge-Schwenke surface, in cm-1.
+EXACT_ZPE = {"H2O": 4637.18, "HOD": 4022.02, "D2O": 3389.46}
+EXACT_H2O_SHIFT = {1.0: -0.05, 5.0: -1.35, 10.0: -5.38}
+
+
+def toml(tables, prefix=""):
+    lines = [f"{key} = {json.dumps(value)}" for key, value in tables.items() if not isinstance(value, dict | None)]
+    for key, value in tables.items():
+        if isinstance(value, dict):
+            lines += [f"[{prefix}{key}]", toml(value, f"{prefix}{key}.")]
+    return "\n".join(lines)
+
+
+class Job:
+    def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.input, self.output = folder, folder / "job.toml", folder / "job.h5"
+        self.tables = {
+            "molecule": {"geometry": "molecule.xyz"},
+            "potential": {"name": "ps-h2o"},
+            "dmc": {"walkers": 500, "steps": 200, "equilibration": 50, "time_step": 10.0, "seed": 1},
+            "output": {},
+        }
+        self.geometry(WATER).set()
+
+    def geometry(self, text):
+        (self.folder / "molecule.xyz").write_text(text, newline="")
+        return self
+
+    def set(self, table="dmc", **keys):
+        self.tables[table].update(keys)
+        self.input.write_text(toml(self.tables))
+        return self
+
+    def plug_in(self, body, **keys):
+        """`body` becomes `def energy(x)`, and may use `water(x)` and count its `calls`."""
+        header = (
+            "import os\nimport numpy as np\nimport hpcnn\nwater = hpcnn.load_potential('ps-h2o').energies\ncalls = 0\n"
+            "def energy(x):\n    global calls\n    calls += 1\n"
+        )
+        (self.folder / "surface.py").write_text(header + textwrap.indent(textwrap.dedent(body), "    "))
+        return self.set("potential", name=None, python="surface.py:energy", **keys)
+
+    def run(self, **options):
+        return hpcnn.run_dmc(self.input, **options)
+
+    def start(self, *arguments, ranks=0, env=None, **options):
+        launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
+        return subprocess.Popen(
+            [*launcher, sys.executable, "-m", "hpcnn.dmc", str(self.input), *arguments],
+            env=os.environ | (env or {}),
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
+        )
+
+    def command(self, *arguments, **options):
+        return finish(self.start(*arguments, **options))
+
+    def wait_for_step(self, step, process):
+        deadline = time.monotonic() + 100
+        while not (self.output.exists() and hpcnn.read_result(self.output).steps_done >= step):
+            assert process.poll() is None and time.monotonic() < deadline, finish(process).stderr
+            time.sleep(0.01)
+
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
+
+    def contents(self):
+        """Every array in the output, as bytes, and the results that must not depend on the ranks."""
+        found = {}
+
+        def collect(name, item):
+            if isinstance(item, h5py.Dataset):
+                found[name] = np.asarray(item).tobytes()
+
+        with h5py.File(self.output) as file:
+            file.visititems(collect)
+        result = hpcnn.read_result(self.output)
+        keys = ("complete", "zpe_cm1", "zpe_error_cm1", "walker_steps", "snapshots")
+        return found | {key: getattr(result, key) for key in keys}
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=100)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        raise
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
