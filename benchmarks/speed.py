@@ -20,7 +20,7 @@ from benchmarks.jobs import INPUTS, command, print_row, run
 from hpcnn.analysis.harmonic import relax
 from hpcnn.molecule import format_xyz, read_xyz
 from hpcnn.potentials.model import write_model
-from hpcnn.potentials.plugin import PythonPotential
+from hpcnn.potentials.plugin import PlugInPotential
 from hpcnn.potentials.settings import PotentialSettings
 from hpcnn.surface.sampling import sample
 from hpcnn.surface.training import fit
@@ -37,7 +37,7 @@ def springs(x):
 
 def six_atom_network(folder):
     """The paper's architecture, fitted roughly so that walkers branch at a realistic rate. Both programs get it."""
-    surface = PythonPotential(
+    surface = PlugInPotential(
         name="springs",
         elements=tuple("CHHHHH"),
         zero_hartree=0.0,

@@ -9,7 +9,7 @@ from hpcnn import __version__
 from hpcnn.dmc.placement import check_memory, place
 from hpcnn.dmc.request import Draft, Request, Source, check_same_surface, given_function
 from hpcnn.dmc.result import DmcResult
-from hpcnn.dmc.system import System, atom_order, build_system, check_settings
+from hpcnn.dmc.system import System, atom_order, check_settings, prepare_system
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
 from hpcnn.runtime.signals import stop_requests
@@ -53,7 +53,7 @@ def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, pr
         potential = ranks.on_each(
             lambda: potential_from_settings(
                 request.input.potential, request.folder, request.molecule.elements, function
-            )
+            ).for_molecule(request.molecule)
         )
         system = ranks.on_root(lambda: _system(request, potential))
         if earlier and request.is_already_done():
@@ -84,10 +84,6 @@ def _system(request: Request, potential: "Potential") -> System:
         energies = replace(potential, zero_hartree=system.zero_hartree).energies(probes)
         check_same_surface(request, system, potential.name, energies)
     else:
-        settings = request.input.potential
-        plug_in = settings.python is not None
-        system = build_system(
-            request.molecule, potential, find_zero=plug_in, check_unit=plug_in and not settings.energy_unit
-        )
+        _, system = prepare_system(request.molecule, potential)
     check_settings(system, request.input.dmc)
     return system

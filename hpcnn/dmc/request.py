@@ -67,7 +67,8 @@ class Draft:
         self._molecule = load_molecule(typed.molecule, self._folder)
         self.output = self._folder / Path(typed.output.file or default).expanduser()
         script = (typed.potential.python or "").rpartition(":")[0]
-        read += [self._folder / name for name in (typed.molecule.geometry, typed.potential.model, script) if name]
+        named = (typed.molecule.geometry, typed.potential.model, typed.potential.library, script)
+        read += [self._folder / Path(name).expanduser() for name in named if name]
         if self.output.is_dir() or self.output.resolve() in [path.resolve() for path in read]:
             raise InputError(f"The output, {self.output}, is a folder or one of the job's inputs. Change output.file.")
         if self.output.is_symlink():

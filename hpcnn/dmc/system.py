@@ -1,7 +1,7 @@
 """The molecule on its potential: where walkers start, and the checks that catch a wrong set-up."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -60,6 +60,15 @@ def atom_order(molecule: Molecule, potential: "Potential") -> np.ndarray:
     order = np.empty(len(molecule.elements), dtype=np.int64)
     order[np.argsort(potential.elements, kind="stable")] = np.argsort(molecule.elements, kind="stable")
     return order
+
+
+def prepare_system(molecule: Molecule, potential: "Potential") -> tuple["Potential", System]:
+    """The potential for this molecule, measured from its minimum, and the checked system."""
+    potential = potential.for_molecule(molecule)
+    system = build_system(
+        molecule, potential, find_zero=not potential.knows_minimum, check_unit=potential.unit_is_assumed
+    )
+    return replace(potential, zero_hartree=system.zero_hartree), system
 
 
 def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool, check_unit: bool) -> System:
@@ -154,7 +163,7 @@ def _far_from_minimum(
     else:
         cause = (
             f"Check that it is in angstrom, that the potential expects its atoms in the order "
-            f"{' '.join(potential.elements)} (potential.atoms sets this for a Python function), and that the "
+            f"{' '.join(potential.elements)} (potential.atoms sets this for a function or a library), and that the "
             "surface has no hole nearby."
         )
     return InputError(

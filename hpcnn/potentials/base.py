@@ -14,6 +14,7 @@ from hpcnn.errors import InputError
 from hpcnn.kernels.compiler import Column, Table, Value, kernel, physics
 from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.tiles import allocate_scratch, table, tile
+from hpcnn.molecule import Molecule
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -28,6 +29,16 @@ class Potential(ABC):
     zero_hartree: float  # the source surface's own value at its minimum
     citation: str = ""
     fitting_error_hartree: float = 0.0  # mean absolute error on ground-state walkers
+    knows_minimum: bool = True  # if not, a job finds it and replaces `zero_hartree`, which shifts the energies
+
+    @property
+    def unit_is_assumed(self) -> bool:
+        """Whether the energies are taken as hartree only because nobody named their unit."""
+        return False
+
+    def for_molecule(self, molecule: Molecule) -> "Potential":
+        """A surface that serves many molecules takes its atoms from this one."""
+        return self
 
     def energies(self, coordinates: ArrayLike) -> np.ndarray:
         """(n, atoms, 3) in bohr, atoms ordered as `elements`, to (n,) in hartree above the minimum."""

@@ -10,7 +10,7 @@ from hpcnn.potentials import partridge_schwenke
 from hpcnn.potentials.base import DATA, Potential
 from hpcnn.potentials.model import read_model
 from hpcnn.potentials.network import network_potential
-from hpcnn.potentials.plugin import load_python_potential
+from hpcnn.potentials.plugin import load_plug_in
 from hpcnn.potentials.settings import PotentialSettings
 
 _ANALYTIC = {"ps-h2o": partridge_schwenke.load}
@@ -31,12 +31,12 @@ def built_in_names() -> list[str]:
 def potential_from_settings(
     settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None = None
 ) -> Potential:
-    """A Python potential that does not list its atoms takes `elements`. `function` spares its import."""
+    """A plug-in that does not list its atoms takes `elements`. `function` spares its import."""
     if settings.name is not None:
         return _built_in(settings.name)
     if settings.model is not None:
         return _network(folder / Path(settings.model).expanduser(), settings.model)
-    return load_python_potential(settings, folder, elements, function)
+    return load_plug_in(settings, folder, elements, function)
 
 
 def _built_in(typed: str) -> Potential:

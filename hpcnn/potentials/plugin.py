@@ -1,4 +1,4 @@
-"""A user's Python function as a potential."""
+"""A user's Python function, or compiled routine, as a potential."""
 
 import contextlib
 import importlib.machinery
@@ -16,19 +16,25 @@ from hpcnn.errors import InputError
 from hpcnn.inputs import suggestion
 from hpcnn.molecule import identify
 from hpcnn.potentials.base import Potential
+from hpcnn.potentials.library import Routine
 from hpcnn.potentials.settings import PotentialSettings
 from hpcnn.units import ENERGY_UNITS_PER_HARTREE, LENGTH_UNITS_PER_BOHR
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PythonPotential(Potential):
+class PlugInPotential(Potential):
     """Until its minimum has been found and set as `zero_hartree`, energies keep the function's own zero."""
 
     function: Callable[..., Any]
     settings: PotentialSettings
+    knows_minimum: bool = False
+
+    @property
+    def unit_is_assumed(self) -> bool:
+        return self.settings.energy_unit is None
 
     def _evaluate(self, geometries: np.ndarray) -> np.ndarray:
-        arguments = () if self.settings.arguments is None else (self.settings.arguments,)
+        arguments = (self.settings.arguments,) if isinstance(self.settings.arguments, dict) else ()
         try:
             # The product is a copy, which the function is free to change.
             returned = self.function(
@@ -36,6 +42,8 @@ class PythonPotential(Potential):
             )
             energies = np.asarray(returned)
         except (Exception, SystemExit) as error:
+            if isinstance(self.function, Routine):
+                raise  # its messages are hpcnn's own
             raise InputError(f"The potential {self.name} raised {_describe(error)}") from error
         if energies.dtype.kind not in "fiu":
             kind = energies.dtype.name if isinstance(returned, np.ndarray) else type(returned).__name__
@@ -49,15 +57,18 @@ class PythonPotential(Potential):
         return np.divide(energies, per_hartree, dtype=np.float64) - self.zero_hartree
 
 
-def load_python_potential(
+def load_plug_in(
     settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None
-) -> PythonPotential:
-    assert settings.python is not None
-    return PythonPotential(
-        name=settings.python,
+) -> PlugInPotential:
+    if settings.python is not None:
+        name, function = settings.python, function or _import_function(settings.python, folder)
+    else:
+        name, function = f"{settings.library}:{settings.symbol}", Routine(settings, folder)
+    return PlugInPotential(
+        name=name,
         elements=tuple(identify(atom)[1] for atom in settings.atoms) if settings.atoms else elements,
         zero_hartree=0.0,
-        function=function or _import_function(settings.python, folder),
+        function=function,
         settings=settings,
     )
 
