@@ -69,7 +69,7 @@ print(layers.inspect_asm(layers.signatures[0]))
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="the CUDA compiler is for Linux")
-@pytest.mark.parametrize("surface", ["partridge_schwenke", "network"])
+@pytest.mark.parametrize("surface", ["partridge_schwenke", "qtip4pf", "network"])
 def test_physics_compiles_to_ptx_in_float32(python, surface):
     ptx = python(f"from tests.cuda_step import compile_step; print(compile_step({surface!r}))", PYTHONPATH=str(ROOT))
     assert ".entry" in ptx and "fma.rn.f32" in ptx and "mul.wide.u32" in ptx
