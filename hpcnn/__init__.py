@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpcnn.analysis.wavefunction import expectation
+    from hpcnn.analysis.wavefunction import expectation, projection
     from hpcnn.dmc.job import run_dmc
     from hpcnn.dmc.output import read_result, read_snapshots
     from hpcnn.errors import InputError, Interrupted, JobError
     from hpcnn.potentials.catalogue import load_potential
+    from hpcnn.spectrum.job import levels
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,7 +17,9 @@ __all__ = [
     "Interrupted",
     "JobError",
     "expectation",
+    "levels",
     "load_potential",
+    "projection",
     "read_result",
     "read_snapshots",
     "run_dmc",
@@ -28,7 +31,9 @@ _MODULES = {
     "Interrupted": "errors",
     "JobError": "errors",
     "expectation": "analysis.wavefunction",
+    "levels": "spectrum.job",
     "load_potential": "potentials.catalogue",
+    "projection": "analysis.wavefunction",
     "read_result": "dmc.output",
     "read_snapshots": "dmc.output",
     "run_dmc": "dmc.job",

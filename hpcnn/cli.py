@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from hpcnn.runtime.signals import stop_requests
 
 if TYPE_CHECKING:
     from hpcnn.dmc.result import DmcResult
+    from hpcnn.spectrum.result import LevelsResult
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,7 +41,21 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("show", help="print a job's results or progress")
     show.add_argument("file", type=Path, help="HDF5 output file")
     show.set_defaults(command=_show)
-    for command in (dmc, show):
+    report = commands.add_parser("report", help="write a job's results, traces and wave function as an HTML page")
+    report.add_argument("file", type=Path, help="HDF5 output file")
+    report.add_argument("--output", type=Path, metavar="PAGE", help="the page (default: the file's name, with .html)")
+    report.set_defaults(command=_write_report)
+    levels = commands.add_parser(
+        "levels",
+        help="compute the vibrational levels of a triatomic",
+        description="Find and assign the lowest J = 0 levels of a triatomic, variationally.",
+    )
+    levels.add_argument("input", type=Path, help="TOML input file, with [molecule] and [potential] tables")
+    levels.add_argument(
+        "--count", type=int, default=10, metavar="N", help="how many, the ground state included (default: %(default)s)"
+    )
+    levels.set_defaults(command=_levels)
+    for command in (dmc, show, levels):
         command.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else on stdout")
     return parser
 
@@ -69,7 +85,24 @@ def _show(options: argparse.Namespace) -> int:
     return 0
 
 
-def _print(result: "DmcResult", as_json: bool) -> None:
+def _write_report(options: argparse.Namespace) -> int:
+    from hpcnn.report.dmc import write_report
+
+    print(f"Wrote {write_report(options.file, options.output)}")
+    return 0
+
+
+def _levels(options: argparse.Namespace) -> int:
+    from hpcnn.spectrum.job import levels
+
+    # A user's potential may print, which must not spoil the JSON.
+    with redirect_stdout(sys.stderr if options.json else sys.stdout):
+        result = levels(options.input, count=options.count)
+    _print(result, options.json)
+    return 0
+
+
+def _print(result: "DmcResult | LevelsResult", as_json: bool) -> None:
     print(result.to_json() if as_json else result, flush=True)
 
 

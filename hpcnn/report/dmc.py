@@ -1,0 +1,153 @@
+"""The report on a DMC output: its result, traces, wave function and input."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from matplotlib.axes import Axes
+
+from hpcnn.analysis.wavefunction import FEWEST_SNAPSHOTS, projection
+from hpcnn.dmc.output import OUTPUT, TRACES, Header, read_header, read_snapshots, read_traces
+from hpcnn.dmc.result import DmcResult
+from hpcnn.report import coordinates
+from hpcnn.report.page import Page, page_path
+from hpcnn.storage.files import reading
+from hpcnn.storage.parts import Parts
+from hpcnn.units import CM1_PER_HARTREE
+
+_TRACE_POINTS, _BINS = 400, 40
+_NOTICEABLE_SHARE = 0.005
+
+
+def write_report(path: Path, output: Path | None = None) -> Path:
+    """Returns where the page went."""
+    header, output = read_header(path), page_path(path, output)
+    page = Page(f"Diffusion Monte Carlo: {path.name}")
+    _result(page, header.result)
+    _traces(page, path, header)
+    _wave_function(page, path, header)
+    _input(page, path)
+    page.write(output)
+    return output
+
+
+def _result(page: Page, result: DmcResult) -> None:
+    page.heading("Result")
+    if result.failure:
+        page.warning(f"This job failed. {result.failure}")
+    elif not result.complete:
+        page.warning("This job is unfinished: it is running, or it stopped or failed after its last checkpoint.")
+    elif result.zpe_cm1 is not None and not result.converged:
+        page.warning("This job is not converged, so its energy and error bar should not be relied on.")
+    # The rows of `hpcnn show`, whose names fill the first 18 columns.
+    lines = str(msgspec.structs.replace(result, notes=(), failure=result.failure and "see above")).split("\n")
+    page.table((line[:18].strip(), line[18:].strip()) for line in lines)
+    for note in result.notes:
+        page.paragraph(note)
+
+
+def _traces(page: Page, path: Path, header: Header) -> None:
+    page.heading("Traces")
+    result = header.result
+    if not result.steps_done:
+        page.paragraph("No steps were saved.")
+        return
+    traces = np.zeros((len(TRACES), result.runs, result.steps_done))
+    read_traces(path, Parts(path, header.parts), traces)
+    named, stride = dict(zip(TRACES, traces, strict=True)), -(-result.steps_done // _TRACE_POINTS)
+    over = [f"{stride:,} steps"] * (stride > 1) + [f"{result.runs:,} runs"] * (result.runs > 1)
+    thinning = f" The line is the mean over {' and '.join(over)}, and the band is the range." if over else ""
+    with page.figure(f"The reference energy above the minimum.{thinning}", wide=True) as axes:
+        _draw_trace(axes, named["reference_energy"] * CM1_PER_HARTREE, stride, result.equilibration)
+        _finish_trace(axes, "Reference energy (cm⁻¹)", result.zpe_cm1, "zero-point energy")
+    with page.figure(f"The population of {'each' if result.runs > 1 else 'the'} run.{thinning}", wide=True) as axes:
+        _draw_trace(axes, named["population"], stride, result.equilibration)
+        _finish_trace(axes, "Population (walkers)", result.walkers, "target")
+
+
+def _draw_trace(axes: Axes, trace: np.ndarray, stride: int, equilibration: int) -> None:
+    """Blocks keep their extremes, so that thinning cannot hide a spike."""
+    steps = trace.shape[1]
+    starts = np.arange(0, steps, stride)
+    lengths = np.diff(starts, append=steps)
+    middles = starts + (lengths + 1) / 2
+    low, high = np.minimum.reduceat(trace.min(axis=0), starts), np.maximum.reduceat(trace.max(axis=0), starts)
+    if equilibration:
+        axes.axvspan(0, min(equilibration, steps), color="0.92", label="equilibration")
+    axes.fill_between(middles, low, high, color="C0", alpha=0.25, linewidth=0)
+    axes.plot(middles, np.add.reduceat(trace.mean(axis=0), starts) / lengths, color="C0", linewidth=1)
+    axes.set(xlabel="Step", xlim=(0, steps))
+    settled = starts >= equilibration
+    if settled.sum() > len(starts) / 10 and (spread := high[settled].max() - low[settled].min()):
+        # The climb from the minimum would flatten all that follows it.
+        axes.set_ylim(low[settled].min() - spread / 4, high[settled].max() + spread / 4)
+
+
+def _finish_trace(axes: Axes, label: str, level: float | None, level_name: str) -> None:
+    axes.set_ylabel(label)
+    if level is not None:
+        axes.axhline(level, color="C3", linestyle="--", linewidth=1, label=level_name)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
+
+
+def _wave_function(page: Page, path: Path, header: Header) -> None:
+    page.heading("Wave function")
+    if obstacle := _why_no_projections(path, header):
+        page.paragraph(obstacle)
+        return
+    if header.result.zpe_cm1 is None:
+        page.warning("The masses changed between these snapshots, so the plots mix several wave functions.")
+    page.paragraph(
+        "Projections of Ψ², by descendant weighting. Bars are one standard error, from the scatter of the snapshots; "
+        "they leave out the biases of the time step, the population and the descendant time."
+    )
+    molecule, minimum = header.system.molecule, header.system.minimum
+    for name, atoms in coordinates.pairs(molecule).items():
+        _projection(page, path, f"{name} distance", "Å", partial(coordinates.distances, atoms=atoms), minimum)
+    for name, atoms in coordinates.bonded_triples(molecule, minimum).items():
+        _projection(page, path, f"{name} angle", "degree", partial(coordinates.angles, atoms=atoms), minimum)
+
+
+def _why_no_projections(path: Path, header: Header) -> str | None:
+    if not header.input.dmc.snapshots:
+        return "This job has no snapshots. A [dmc.snapshots] table in the input stores them."
+    if not header.result.complete:
+        return "Snapshots can be read only once the job has finished."
+    if len(header.result.atoms) < 2:
+        return "One atom has no distances or angles."
+    count = sum(1 for _ in islice(read_snapshots(path), FEWEST_SNAPSHOTS))
+    if count < FEWEST_SNAPSHOTS:
+        return f"Error bars need {FEWEST_SNAPSHOTS} snapshots after equilibration, not {count}. Raise dmc.steps."
+    return None
+
+
+def _projection(
+    page: Page, path: Path, name: str, unit: str, quantity: Callable[[np.ndarray], np.ndarray], minimum: np.ndarray
+) -> None:
+    edges, density, error, outside = projection(read_snapshots(path), quantity, _BINS)
+    at_minimum = quantity(minimum[None])[0]
+    caption = f"The {name}" + f", averaged over {len(at_minimum):,}" * (len(at_minimum) > 1)
+    caption += ". Red marks the minimum." + f" {outside:.1%} lies outside the plot." * (outside > _NOTICEABLE_SHARE)
+    with page.figure(caption) as axes:
+        centres = (edges[1:] + edges[:-1]) / 2
+        axes.fill_between(centres, density, color="C0", alpha=0.15, linewidth=0)
+        axes.errorbar(centres, density, error, color="C0", linewidth=1, ecolor="0.15", capsize=1.5)
+        axes.vlines(np.unique(at_minimum.round(3)), 0, 0.08 * density.max(), color="C3")
+        axes.set(xlabel=f"{name} ({unit})", ylabel=f"Probability per {unit}", ylim=(0, None))
+
+
+def _input(page: Page, path: Path) -> None:
+    with reading(path, OUTPUT) as file:
+        stored, versions = file.attributes("input"), file.attributes("versions")
+    page.heading("Input")
+    if stored["text"]:
+        page.listing(stored["text"])
+    else:
+        page.paragraph("This job was given as a dictionary. With every default filled in, it is:")
+        page.listing(msgspec.json.format(stored["resolved"]))
+    page.heading("Versions")
+    page.table(versions.items())

@@ -1,0 +1,1 @@
+"""The job that finds the vibrational levels of a triatomic."""

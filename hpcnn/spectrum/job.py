@@ -1,0 +1,95 @@
+"""The levels job from input to result."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hpcnn.dmc.request import Draft, Source, given_function
+from hpcnn.dmc.system import System, build_system
+from hpcnn.errors import InputError
+from hpcnn.spectrum.result import Level, LevelsResult
+from hpcnn.units import CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
+
+if TYPE_CHECKING:
+    from hpcnn.analysis.levels import Spectrum
+
+MOST_LEVELS = 100
+_LEAST_WEIGHT_OF_A_GUESS = 0.1
+
+
+def levels(source: Source, *, count: int = 10) -> LevelsResult:
+    """The lowest `count` J = 0 levels of the triatomic in a TOML file, or in a dictionary of the same tables."""
+    if not isinstance(count, Integral) or not 1 <= count <= MOST_LEVELS:
+        raise InputError(f"The count of levels must be a whole number from 1 to {MOST_LEVELS}, not {count!r}.")
+    # With `overwrite`, a DMC output that the input names is not opened. Nothing is written.
+    request = Draft(source).resolve(overwrite=True)
+    molecule, settings = request.molecule, request.input.potential
+    if len(molecule.symbols) != 3:
+        raise InputError(
+            f"Levels are found for three atoms only, and the geometry has {len(molecule.symbols)}. "
+            "hpcnn dmc gives the zero-point energy of any molecule."
+        )
+    # These bring in SciPy and Numba, which a mistake in the input should not have to wait for.
+    from hpcnn.analysis.levels import solve
+    from hpcnn.potentials.catalogue import potential_from_settings
+
+    potential = potential_from_settings(settings, request.folder, molecule.elements, given_function(source))
+    plug_in = settings.python is not None
+    system = build_system(molecule, potential, find_zero=plug_in, check_unit=plug_in and not settings.energy_unit)
+    zeroed = replace(potential, zero_hartree=system.zero_hartree)
+    masses = molecule.masses_amu * ELECTRON_MASSES_PER_AMU
+    spectrum = solve(lambda x: zeroed.energies(x[:, system.order]), system.minimum, masses, count, system.floor_hartree)
+    return _result(system, spectrum)
+
+
+def _result(system: System, spectrum: "Spectrum") -> LevelsResult:
+    from hpcnn.analysis.levels import SOUND_WEIGHT, TOLERANCE
+
+    energies, converged = spectrum.energies * CM1_PER_HARTREE, spectrum.errors < TOLERANCE
+    assigned = converged & (spectrum.weights > SOUND_WEIGHT)
+    found = tuple(
+        Level(
+            energy_cm1=float(energies[n]),
+            excitation_cm1=float(energies[n] - energies[0]),
+            error_cm1=float(spectrum.errors[n] * CM1_PER_HARTREE),
+            converged=bool(converged[n]),
+            quanta=tuple(spectrum.quanta[n].tolist()) if spectrum.weights[n] > _LEAST_WEIGHT_OF_A_GUESS else None,
+            weight=float(spectrum.weights[n]),
+            assigned=bool(assigned[n]),
+        )
+        for n in range(len(energies))
+    )
+    notes = list(spectrum.notes)
+    if not converged.all():
+        notes.append(
+            f"Levels that are not converged still moved by more than {TOLERANCE * CM1_PER_HARTREE:g} cm-1 in the "
+            "largest basis, and may be wrong by more than they moved. They may be unbound, the surface may be rough, "
+            "or the bonds and the angle strongly coupled. hpcnn dmc needs no basis for the zero-point energy."
+        )
+    if np.any(converged & ~assigned):
+        notes.append(
+            f"A doubtful assignment describes at most {SOUND_WEIGHT:.0%} of its level, as in a resonance or with a "
+            "second well. The energy is not in doubt."
+        )
+    return LevelsResult(
+        atoms=system.molecule.symbols,
+        potential=system.potential,
+        linear=spectrum.molecule.linear,
+        modes=_mode_names(system.molecule.symbols, spectrum),
+        basis_sizes=spectrum.basis_sizes,
+        converged=bool(converged.all()),
+        zpe_cm1=found[0].energy_cm1,
+        levels=found,
+        notes=tuple(notes),
+    )
+
+
+def _mode_names(symbols: tuple[str, ...], spectrum: "Spectrum") -> tuple[str, str, str]:
+    if spectrum.molecule.symmetric:
+        return "symmetric stretch", "bend", "antisymmetric stretch"
+    first, centre, second = (
+        symbols[atom] + f"({atom + 1})" * (symbols.count(symbols[atom]) > 1) for atom in spectrum.molecule.atoms
+    )
+    return f"{centre}-{first} stretch", "bend", f"{centre}-{second} stretch"
