@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hpcnn.analysis.wavefunction import expectation, projection
     from hpcnn.dmc.job import run_dmc
-    from hpcnn.dmc.output import read_result, read_snapshots
+    from hpcnn.dmc.output import read_snapshots
     from hpcnn.errors import InputError, Interrupted, JobError
+    from hpcnn.outputs import read_result, write_report
     from hpcnn.potentials.catalogue import load_potential
+    from hpcnn.potentials.keras import import_keras
     from hpcnn.spectrum.job import levels
+    from hpcnn.surface.job import fit_surface
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,12 +20,15 @@ __all__ = [
     "Interrupted",
     "JobError",
     "expectation",
+    "fit_surface",
+    "import_keras",
     "levels",
     "load_potential",
     "projection",
     "read_result",
     "read_snapshots",
     "run_dmc",
+    "write_report",
 ]
 
 # Imported on first use, so that a job can catch signals, and --help can answer, before Numba loads.
@@ -31,12 +37,15 @@ _MODULES = {
     "Interrupted": "errors",
     "JobError": "errors",
     "expectation": "analysis.wavefunction",
+    "fit_surface": "surface.job",
+    "import_keras": "potentials.keras",
     "levels": "spectrum.job",
     "load_potential": "potentials.catalogue",
     "projection": "analysis.wavefunction",
-    "read_result": "dmc.output",
+    "read_result": "outputs",
     "read_snapshots": "dmc.output",
     "run_dmc": "dmc.job",
+    "write_report": "outputs",
 }
 
 

@@ -1,111 +1,136 @@
 """The `hpcnn` command."""
 
 import argparse
+import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hpcnn import __version__
+import hpcnn
 from hpcnn.errors import Interrupted, JobError
 from hpcnn.runtime.signals import stop_requests
 
 if TYPE_CHECKING:
-    from hpcnn.dmc.result import DmcResult
-    from hpcnn.spectrum.result import LevelsResult
+    from hpcnn.results import Result
+
+_RESUMING = (
+    " It runs alone or under mpiexec, mpirun or srun. The same command resumes an unfinished job, and extends a "
+    "finished one if its steps were raised."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return options.command(options)
+        return options.command(options) or 0
     except JobError as error:
-        return _report(error)
+        return _complain(error)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hpcnn", description="Diffusion Monte Carlo on neural-network potentials.")
-    parser.add_argument("--version", action="version", version=f"hpcnn {__version__}")
+    parser.add_argument("--version", action="version", version=f"hpcnn {hpcnn.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    dmc = commands.add_parser(
-        "dmc",
-        help="compute a zero-point energy",
-        description="Run diffusion Monte Carlo, alone or under mpiexec, mpirun or srun. The same command "
-        "resumes an unfinished job, and extends a finished one if its steps were raised.",
-        epilog="Exit status: 0 done, 2 bad input, 75 checkpointed and to be run again, 1 anything else.",
-    )
-    dmc.add_argument("input", type=Path, help="TOML input file")
-    dmc.add_argument("--overwrite", action="store_true", help="discard the results in the output file and start again")
-    dmc.set_defaults(command=_dmc)
-    show = commands.add_parser("show", help="print a job's results or progress")
-    show.add_argument("file", type=Path, help="HDF5 output file")
-    show.set_defaults(command=_show)
-    report = commands.add_parser("report", help="write a job's results, traces and wave function as an HTML page")
+
+    def add(name: str, command: Any, summary: str, more: str = "", *, json: bool = True) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.{more}")
+        subparser.set_defaults(command=command)
+        if json:
+            subparser.add_argument("--json", action="store_true", help="print the result as JSON, alone on stdout")
+        return subparser
+
+    for name, function, summary in (
+        ("dmc", "run_dmc", "compute a zero-point energy by diffusion Monte Carlo"),
+        ("surface", "fit_surface", "fit a network to a potential, and test it"),
+    ):
+        job = add(name, _job, summary, _RESUMING)
+        job.epilog = "Exit status: 0 done, 2 bad input, 75 checkpointed and to be run again, 1 anything else."
+        job.add_argument("input", type=Path, help="TOML input file")
+        job.add_argument("--overwrite", action="store_true", help="discard the earlier results and start again")
+        job.set_defaults(function=function)
+    add("show", _show, "print a job's results or progress").add_argument("file", type=Path, help="HDF5 output file")
+    report = add("report", _report, "write a job's results and plots as one HTML page", json=False)
     report.add_argument("file", type=Path, help="HDF5 output file")
     report.add_argument("--output", type=Path, metavar="PAGE", help="the page (default: the file's name, with .html)")
-    report.set_defaults(command=_write_report)
-    levels = commands.add_parser(
-        "levels",
-        help="compute the vibrational levels of a triatomic",
-        description="Find and assign the lowest J = 0 levels of a triatomic, variationally.",
-    )
+    levels = add("levels", _levels, "find and assign the lowest J = 0 levels of a triatomic, variationally")
     levels.add_argument("input", type=Path, help="TOML input file, with [molecule] and [potential] tables")
-    levels.add_argument(
-        "--count", type=int, default=10, metavar="N", help="how many, the ground state included (default: %(default)s)"
-    )
-    levels.set_defaults(command=_levels)
-    for command in (dmc, show, levels):
-        command.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else on stdout")
+    levels.add_argument("--count", type=int, default=10, metavar="N", help="the ground state included (default: 10)")
+    keras = add("import", _import, "convert a Keras .h5 network into an hpcnn model", json=False)
+    keras.add_argument("keras", type=Path, help="the Keras file")
+    keras.add_argument("model", type=Path, help="the model file to write")
+    keras.add_argument("--geometry", type=Path, required=True, help="XYZ of the minimum, atoms in the network's order")
+    keras.add_argument("--descriptor", type=str.lower, required=True, help="coulomb or sorted-coulomb")
+    keras.add_argument("--transform", type=str.lower, required=True, help="cm-1, hartree, shifted-log or log10")
+    keras.add_argument("--citation", default="", help="the reference to store with it")
     return parser
 
 
-def _dmc(options: argparse.Namespace) -> int:
+def _job(options: argparse.Namespace) -> int:
     with stop_requests():
-        from hpcnn.dmc.job import run_dmc
         from hpcnn.runtime.ranks import world
 
         ranks = world()
         status = 0
         try:
-            result = run_dmc(options.input, overwrite=options.overwrite, log=sys.stderr if options.json else sys.stdout)
+            with _only_the_result_on_stdout(options.json):
+                result = getattr(hpcnn, options.function)(options.input, overwrite=options.overwrite, log=sys.stdout)
             if ranks.is_root:
                 _print(result, options.json)
         except JobError as error:
-            status = _report(error) if ranks.is_root else error.exit_status
+            status = _complain(error) if ranks.is_root else error.exit_status
         # A launcher may kill the other ranks once one exits with an error, so rank 0 speaks first.
         ranks.broadcast(None)
         return status
 
 
-def _show(options: argparse.Namespace) -> int:
-    from hpcnn.dmc.output import read_result
-
-    _print(read_result(options.file), options.json)
-    return 0
+def _show(options: argparse.Namespace) -> None:
+    _print(hpcnn.read_result(options.file), options.json)
 
 
-def _write_report(options: argparse.Namespace) -> int:
-    from hpcnn.report.dmc import write_report
-
-    print(f"Wrote {write_report(options.file, options.output)}")
-    return 0
+def _report(options: argparse.Namespace) -> None:
+    print(f"Wrote {hpcnn.write_report(options.file, options.output)}")
 
 
-def _levels(options: argparse.Namespace) -> int:
-    from hpcnn.spectrum.job import levels
-
-    # A user's potential may print, which must not spoil the JSON.
-    with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        result = levels(options.input, count=options.count)
+def _levels(options: argparse.Namespace) -> None:
+    with _only_the_result_on_stdout(options.json):
+        result = hpcnn.levels(options.input, count=options.count)
     _print(result, options.json)
-    return 0
 
 
-def _print(result: "DmcResult | LevelsResult", as_json: bool) -> None:
-    print(result.to_json() if as_json else result, flush=True)
+def _import(options: argparse.Namespace) -> None:
+    keys = {name: getattr(options, name) for name in ("geometry", "descriptor", "transform", "citation")}
+    hpcnn.import_keras(options.keras, options.model, **keys)
+    print(
+        f"Wrote {options.model}. Keras files do not record a training region, so DMC cannot check that it stays in it."
+    )
 
 
-def _report(error: JobError) -> int:
+@contextmanager
+def _only_the_result_on_stdout(wanted: bool) -> Iterator[None]:
+    """Send the log, and whatever a user's potential prints from Python, C or Fortran, to standard error."""
+    if not wanted:
+        yield
+        return
+    stdout = sys.stdout
+    with redirect_stdout(sys.stderr):
+        if stdout is sys.__stdout__:
+            # For good, since compiled code flushes its buffers only at exit.
+            stdout = os.fdopen(os.dup(1), "w")
+            os.dup2(2, 1)
+        yield
+    sys.stdout = stdout
+
+
+def _print(result: "Result", as_json: bool) -> None:
+    try:
+        print(result.to_json() if as_json else result, flush=True)
+    except OSError as error:
+        sys.stdout = None  # or Python would try to flush it again at exit
+        raise JobError(f"Could not print the result: {error.strerror}.") from error
+
+
+def _complain(error: JobError) -> int:
     print(f"hpcnn: {'' if isinstance(error, Interrupted) else 'error: '}{error}", file=sys.stderr, flush=True)
     return error.exit_status

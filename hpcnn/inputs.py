@@ -1,14 +1,16 @@
 """Reads a job's TOML into frozen, typed settings, with messages that name the key and the remedy."""
 
 import difflib
+import os
 import re
+import secrets
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import inspect
+from msgspec import Meta, inspect
 
 from hpcnn.errors import InputError
 
@@ -27,7 +29,33 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """One table of an input file."""
 
 
+class OutputSettings(Settings, frozen=True):
+    file: Annotated[str, Meta(min_length=1)] | None = None
+    checkpoint_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
+
+
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 S = TypeVar("S", bound=Settings)
+
+
+def random_seed() -> int:
+    """Short enough to survive any JSON reader."""
+    return secrets.randbits(48)
+
+
+def expand_home(name: str | Path) -> Path:
+    """Unlike Path.expanduser, leaves an unknown ~user as it is, to be reported as a missing file."""
+    return Path(os.path.expanduser(name))
+
+
+def as_json(value: Any) -> str:
+    """From Python, a potential's arguments may be arrays or any other objects."""
+    return msgspec.json.encode(value, enc_hook=_plain, order="deterministic").decode()
+
+
+def _plain(value: Any) -> Any:
+    plain = _builtin(value)
+    return type(value).__name__ if plain is value else plain
 
 
 def read_text(path: Path, what: str) -> str:
@@ -41,9 +69,17 @@ def read_text(path: Path, what: str) -> str:
         raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+class _PerhapsThousands(float):
+    """Written as 20.000, which is twenty thousand in much of the world."""
+
+
+def _parse_float(text: str) -> float:
+    return (_PerhapsThousands if re.fullmatch(r"[1-9]\d{0,2}\.000", text) else float)(text)
+
+
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=_parse_float)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
@@ -98,12 +134,16 @@ def _normalise(value: Any, kind: inspect.Type, place: str, tables_by_key: dict[s
             choices = [str(choice) for choice in option.values]
             if str(value).lower() not in choices:
                 raise InputError(f"{place} cannot be {value!r}. {suggestion(str(value).lower(), choices)}")
-            return value.lower()
+            return str(value).lower()
+        if isinstance(option, inspect.IntType) and isinstance(value, _PerhapsThousands):
+            raise InputError(f"{place} = {value:.3f} could be {value:.0f} or {1000 * value:.0f}. Leave the point out.")
         if isinstance(option, inspect.StructType) and isinstance(value, Mapping):
             fields = {field.name: field.type for field in option.fields}
             table: dict[str, Any] = {}
             for typed, item in value.items():
                 key = typed.lower()
+                if item is None:  # from Python, as if it were left out
+                    continue
                 where = f"{place}.{key}".lstrip(".")
                 if key in table:
                     raise InputError(f"{where} is given twice.")
@@ -113,6 +153,12 @@ def _normalise(value: Any, kind: inspect.Type, place: str, tables_by_key: dict[s
                     raise InputError(f"Unknown key {where!r}. {hint}")
                 table[key] = _normalise(item, fields[key], where, tables_by_key)
             return table
-    if isinstance(value, Path):
-        return str(value)
+    return _builtin(value)
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_builtin(item) for item in value]
+    if isinstance(value, Path | float):
+        return str(value) if isinstance(value, Path) else float(value)
     return value.tolist() if hasattr(value, "tolist") else value

@@ -12,8 +12,8 @@ import numpy as np
 import periodictable
 
 from hpcnn.errors import InputError
-from hpcnn.inputs import Settings, read_text
-from hpcnn.units import ANGSTROM_PER_BOHR, ELECTRON_MASSES_PER_AMU
+from hpcnn.inputs import Settings, expand_home, read_text
+from hpcnn.units import ANGSTROM_PER_BOHR, CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
 
 MOST_ATOMS = 150
 _HYDROGEN_ISOTOPES = {"D": "2H", "T": "3H"}
@@ -22,6 +22,11 @@ _HYDROGEN_ISOTOPES = {"D": "2H", "T": "3H"}
 class MoleculeSettings(Settings, frozen=True):
     geometry: str
     masses_amu: list[Annotated[float, msgspec.Meta(gt=0, le=1e30)]] | None = None
+    isotopologues: Annotated[list[str], msgspec.Meta(min_length=1, max_length=1000)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.masses_amu and self.isotopologues:
+            raise ValueError("give masses_amu or isotopologues, not both.")
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def identify(label: str) -> tuple[str, str, float]:
 
 
 def load_molecule(settings: MoleculeSettings, folder: Path) -> Molecule:
-    molecule = read_xyz(folder / Path(settings.geometry).expanduser())
+    molecule = read_xyz(folder / expand_home(settings.geometry))
     if settings.masses_amu is not None:
         if len(settings.masses_amu) != len(molecule.symbols):
             raise InputError(
@@ -76,6 +81,19 @@ def load_molecule(settings: MoleculeSettings, folder: Path) -> Molecule:
             hint = f" In electron masses it would be {mass / ELECTRON_MASSES_PER_AMU:.4g} amu." if mass > usual else ""
             raise InputError(f"A mass of {mass:g} for {element} ({usual:.4f} amu) is not in amu.{hint}")
     return molecule
+
+
+def substituted(molecule: Molecule, labels: str) -> Molecule:
+    """The isotopologue with these atoms, such as "O H D", in the molecule's order."""
+    words = re.split(r"[\s,;]+", labels.strip())
+    if len(words) == len(molecule.elements):
+        symbols, elements, masses = zip(*map(identify, words), strict=True)
+        if elements == molecule.elements:
+            return replace(molecule, symbols=symbols, masses_amu=np.array(masses))
+    raise InputError(
+        f"The isotopologue {labels!r} must name an isotope for each atom, in the order of the geometry and with "
+        f"spaces between: {' '.join(molecule.symbols)!r} is one."
+    )
 
 
 def read_xyz(path: Path) -> Molecule:
@@ -103,6 +121,16 @@ def read_xyz(path: Path) -> Molecule:
             raise InputError(f"{path}, line {number}: {error}") from None
     symbols, elements, masses, positions = zip(*atoms, strict=True)
     return Molecule(symbols, elements, np.array(masses), np.array(positions) / ANGSTROM_PER_BOHR)
+
+
+def save_geometries(path: Path, symbols: Sequence[str], geometries: np.ndarray, energies: np.ndarray) -> bool:
+    """Write evidence of a fault, and say whether that worked. It must not hide the fault behind another."""
+    frames = zip(geometries, energies * CM1_PER_HARTREE, strict=True)
+    try:
+        path.write_text("".join(format_xyz(symbols, x, f"energy_cm1={energy:.1f}") for x, energy in frames))
+    except OSError:
+        return False
+    return True
 
 
 def format_xyz(symbols: Sequence[str], geometry: np.ndarray, comment: str) -> str:

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from hpcnn.potentials.model import Model
+from hpcnn.potentials.descriptors import Descriptor
+from hpcnn.potentials.model import Model, Transform
 from tests.jobs import ROOT
 
 CM1 = 219474.6313632
@@ -46,22 +47,33 @@ def descriptor(name, elements, x):
     return matrix[:, *np.triu_indices(len(z), 1)]
 
 
+def relabelled(features, stages):
+    for stage in stages:
+        scores = np.column_stack([np.zeros(len(features)), features @ stage.scores.T])
+        orders = np.vstack([np.arange(features.shape[1]), stage.permutations])
+        features = np.take_along_axis(features, orders[scores.argmax(axis=1)], axis=1)
+    return features
+
+
 def network(model, x):
-    values = descriptor(model.descriptor, model.elements, x) - model.centre
+    plain = descriptor(model.descriptor.name, model.descriptor.elements, x)
+    values = relabelled(plain, model.descriptor.stages) - model.centre
     for weights, biases in zip(model.weights[:-1], model.biases, strict=False):
         values = values @ weights.T + biases
         values = values / (1 + np.exp(-values))
     output = (values @ model.weights[-1].T + model.biases[-1])[:, 0]
-    return (output if model.transform == "linear" else np.exp(np.maximum(output, 0)) - 100) / CM1
+    logarithmic, floor, shift = model.transform
+    output = np.maximum(output, floor)
+    return ((np.exp(output) if logarithmic else output) - shift) / CM1
 
 
-def random_model(elements, name="sorted-coulomb", hidden=(7, 12), transform="linear", seed=0):
+def random_model(elements, name="sorted-coulomb", hidden=(7, 12), transform=None, seed=0):
     generator = np.random.default_rng(seed)
     sizes = [len(elements) * (len(elements) - 1) // 2, *hidden, 1]
     return Model(
-        elements=tuple(elements),
-        descriptor=name,
-        transform=transform,
+        descriptor=Descriptor(name, tuple(elements)),
+        transform=transform or Transform(),
+        region=np.outer([0, 100], np.ones(sizes[0])),
         centre=generator.random(sizes[0]),
         weights=tuple(generator.normal(size=(o, i)) / i**0.5 for i, o in itertools.pairwise(sizes)),
         biases=tuple(generator.normal(size=size) for size in sizes[1:]),

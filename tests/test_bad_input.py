@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import hpcnn
 from hpcnn.dmc.placement import place
-from hpcnn.dmc.request import Draft
-from hpcnn.dmc.settings import DmcSettings
+from hpcnn.dmc.request import resolve
+from hpcnn.dmc.settings import DmcInput, DmcSettings
+from hpcnn.draft import Draft
 from hpcnn.molecule import read_xyz
 from tests.jobs import WATER, finish
 from tests.reference import CM1
@@ -63,6 +64,8 @@ def refused(job, message, **options):
         ("potential", {"name": None, "model": "absent.h5"}, "no file.*absent.h5"),
         ("potential", {"name": None, "python": "absent.py:f"}, "no file.*absent.py"),
         ("potential", {"name": None, "python": "surface.py"}, "file.py:function"),
+        ("potential", {"name": None, "data": "points.npz"}, "hpcnn surface"),
+        ("molecule", {"geometry": "~nobody-here/h2o.xyz"}, "No such file"),
         ("output", {"file": "absent/job.h5"}, "Cannot write.*absent"),
         ("output", {"file": "molecule.xyz"}, "one of the job's inputs"),
     ],
@@ -112,6 +115,7 @@ def test_bad_geometry(job, text, message):
         ("return water(x)[:, None]", r"returned shape \(1, 1\)"),
         ("return float(water(x)[0])", r"returned shape \(\)"),
         ("water(x)", "returned NoneType"),
+        ("return (water(x) - 76.4).astype(np.float32)", "float32 energies near 76.4"),
         ("return water(x) + 0j", "returned complex128"),
         ("return water(x) * 27.2114", "may be in eV"),
         ("return water(x) * 627.5", "may be in kcal/mol"),
@@ -124,11 +128,58 @@ def test_bad_geometry(job, text, message):
         ("return water(x) - 1.0 * (calls > 100)", "would explode"),
         ("return water(x) * (np.inf if calls > 100 else 1)", "returned infinity"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_bad_potential(job, body, message):
     job.run()
     refused(job.plug_in(body), message, overwrite=True)
+
+
+def test_count_with_a_thousands_point_is_ambiguous(job):
+    job.input.write_text(job.input.read_text().replace("500", "20.000").replace("10.0", "10.000"))
+    refused(job, "dmc.walkers = 20.000 could be 20 or 20000")
+    job.input.write_text(job.input.read_text().replace("20.000", "2e2"))
+    assert job.run().time_step == 10
+
+
+BOND = "r = np.linalg.norm(x[:, 0] - x[:, 1], axis=1)\n"
+
+
+def test_electronvolts_are_noticed_for_heavy_atoms(job):
+    job.geometry("I 0 0 0\nCl 2.32 0 0").plug_in(BOND + "return 27.2 * 0.075 * (r - 4.39) ** 2")
+    refused(job, "may be in eV")
+
+
+def test_long_time_step_is_refused_for_a_soft_mode(job):
+    job.geometry("Xe 0 0 0\nXe 4.36 0 0").plug_in(BOND + "return 5.6e-4 * (r - 8.24) ** 2").set(time_step=10000)
+    refused(job, "would lower the zero-point energy")
+
+
+def test_long_time_step_in_a_flat_well_is_not_converged(job):
+    job.geometry("H 0 0 0").plug_in("return 0.1 * (x**4).sum(axis=(1, 2))").set(time_step=100, steps=4000)
+    result = job.set(equilibration=2000).run()
+    assert not result.converged and "far from harmonic" in result.notes[-1]
+
+
+def test_failure_after_a_checkpoint_is_recorded_and_then_forgotten(job):
+    job.plug_in("return water(x) * (np.nan if calls > 150 else 1)").set("output", checkpoint_seconds=0)
+    refused(job, "NaN")
+    failed = hpcnn.read_result(job.output)
+    assert "NaN" in failed.failure and failed.steps_done > 0 and "job.h5.failure.xyz" in job.files()
+    assert job.plug_in("return water(x)").run().failure is None and "job.h5.failure.xyz" not in job.files()
+
+
+def test_changed_atom_order_or_arguments_are_different_physics(job):
+    (job.folder / "both.py").write_text(
+        "import hpcnn\nwater = hpcnn.load_potential('ps-h2o').energies\n"
+        "def first(x, keys):\n    keys['calls'] = 1\n    return water(x)\n"
+        "def last(x, keys):\n    return water(x[:, [2, 0, 1]])\n"
+    )
+    job.set("potential", name=None, python="both.py:first", arguments={"wall": 5}).run()
+    assert job.set(steps=210).run().complete
+    refused(job.set("potential", arguments={"wall": 6}), "potential.arguments is")
+    job.set("potential", arguments={"wall": 5}, python="both.py:last", atoms=["H", "H", "O"])
+    refused(job, "takes the atoms O H H in the file and H H O in the input")
 
 
 def test_missing_function_is_suggested(job):
@@ -247,7 +298,7 @@ VALUES = st.recursive(
 def test_any_value_is_taken_or_refused_by_name(job, key, value):
     tables = job.tables | {"molecule": {"geometry": job.folder / "molecule.xyz"}, "dmc": {key: value}}
     try:
-        resolved = Draft(tables).resolve(overwrite=True).input.dmc
+        resolved = resolve(Draft(tables, DmcInput, "dmc"), overwrite=True).input.dmc
     except hpcnn.InputError as error:
         assert key in str(error)
     else:

@@ -31,6 +31,23 @@ def test_json_is_alone_on_stdout_and_show_agrees(job, capsys):
     assert re.search(r"Zero-point energy +4\d{3} \+/- \d\d cm-1\n", capsys.readouterr().out)
 
 
+def test_json_is_not_spoilt_by_a_potential_that_prints(job):
+    done = job.plug_in("print('hello')\nos.write(1, b'from C')\nreturn water(x)").command("--json")
+    assert json.loads(done.stdout)["complete"] and "from C" in done.stderr and "read as hartree" in done.stderr
+
+
+def test_full_log_does_not_lose_the_job(job):
+    with open("/dev/full", "w") as full:
+        done = job.command(stdout=full)
+    assert "Traceback" not in done.stderr and hpcnn.read_result(job.output).complete
+
+
+def test_potential_gets_its_own_folder_and_neighbours(job):
+    (job.folder / "this.py").write_text("SCALE = 1.0")
+    job.plug_in("import this\nreturn water(x) * this.SCALE * len(open('this.py').readlines())")
+    assert job.command().returncode == 0
+
+
 def test_show_names_a_wrong_file(job, capsys):
     for path, message in ((job.output, "no file"), (job.input, "damaged, or is not")):
         assert main(["show", str(path)]) == 2

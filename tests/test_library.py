@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hpcnn
-from hpcnn.potentials.catalogue import potential_from_settings
+from hpcnn.potentials.plugin import load_plug_in
 from hpcnn.potentials.settings import PotentialSettings
 from tests.reference import AMU, CM1
 
@@ -70,7 +70,7 @@ def library(tmp_path_factory):
     ids=lambda keys: keys["symbol"],
 )
 def test_calling_conventions(library, keys, count):
-    potential = potential_from_settings(PotentialSettings(library=library.name, **keys), library.parent, ("H", "F"))
+    potential = load_plug_in(PotentialSettings(library=library.name, **keys), library.parent, ("H", "F"), None)
     x = np.random.default_rng(0).standard_normal((count, 2, 3))
     np.testing.assert_allclose(potential.energies(x), x.reshape(count, 6) @ np.arange(1, 7), atol=1e-13)
 

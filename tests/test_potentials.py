@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 
 import hpcnn
 from hpcnn.potentials.base import DATA
-from hpcnn.potentials.descriptors import DESCRIPTORS
-from hpcnn.potentials.model import TRANSFORMS, read_model, write_model
-from hpcnn.potentials.network import features, network_potential
+from hpcnn.potentials.descriptors import DESCRIPTORS, Descriptor
+from hpcnn.potentials.model import PAPER_TRANSFORM, Transform, read_model, write_model
+from hpcnn.potentials.network import network_potential
 from tests import reference
 from tests.reference import CM1
 
@@ -30,6 +30,10 @@ def water_at(r1, r2, angle):
     x = np.zeros((np.size(r1), 3, 3))
     x[:, 1, 0], x[:, 2, 0], x[:, 2, 1] = r1, r2 * np.cos(angle), r2 * np.sin(angle)
     return x
+
+
+def features(name, elements, x):
+    return Descriptor(name, tuple(elements)).features(x)
 
 
 def scattered(count, atoms, seed=0):
@@ -92,7 +96,7 @@ def test_sorting_is_blind_to_labels_and_survives_ties():
     elements=st.sampled_from(["OH", "OHH", "CHHHHH", "OHHOHHOHH"]),
     name=st.sampled_from(list(DESCRIPTORS)),
     hidden=st.lists(st.integers(1, 130), min_size=1, max_size=4),
-    transform=st.sampled_from(TRANSFORMS),
+    transform=st.sampled_from([Transform(), Transform(floor=0.0, shift_cm1=3.0), PAPER_TRANSFORM]),
     count=st.integers(0, 70),
 )
 def test_network_matches_float64(elements, name, hidden, transform, count):
@@ -129,8 +133,8 @@ def test_bad_model_files_are_named(tmp_path):
 
     refused("no file")
     for changes, message in (
-        ({"elements": tuple("CHHH")}, "do not lead from 6 features"),
-        ({"descriptor": "soap"}, "descriptor 'soap'"),
+        ({"descriptor": Descriptor("coulomb", tuple("CHHH"))}, "do not lead from 6 features"),
+        ({"descriptor": Descriptor("soap", tuple("OHH"))}, "descriptor 'soap'"),
         ({"centre": np.full(3, np.nan)}, "NaN"),
     ):
         write_model(path, replace(model, **changes))

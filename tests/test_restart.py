@@ -56,7 +56,7 @@ def test_python_potential_gives_the_same_bits_on_ranks(job):
 
 
 @BOTH_WEIGHTINGS
-@pytest.mark.parametrize("pause", [51, 90, 100, 120])
+@pytest.mark.parametrize("pause", [51, 80, 100, 110])
 def test_extending_equals_running_straight_through(job, weighting, pause):
     """The pauses fall inside, at the start of and at the end of a descendant window."""
     first, *atoms = WATER.splitlines()[2:]
@@ -161,6 +161,29 @@ def test_full_disk_leaves_the_last_checkpoint_whole(job, ranks):
     assert done.returncode == 1 and done.stderr.count("Could not write") == 1 and "Traceback" not in done.stderr
     assert job.files() == before
     assert job.run().complete
+
+
+def test_no_room_to_merge_the_snapshots_keeps_the_steps(job, monkeypatch):
+    def full(*_):
+        raise RuntimeError("Unable to copy object (file write failed: errno = 28)")
+
+    job.set(snapshots=SNAPSHOTS).run()
+    expected = job.contents()
+    with monkeypatch.context() as patch, pytest.raises(hpcnn.JobError, match="No space left"):
+        patch.setattr("hpcnn.storage.files.File.merge", full)
+        job.run(overwrite=True)
+    assert hpcnn.read_result(job.output).steps_done == 200
+    job.run()
+    assert job.contents() == expected
+
+
+def test_longer_equilibration_gives_the_snapshots_of_a_fresh_run(job):
+    job.set(snapshots=SNAPSHOTS).run()
+    resumed = (
+        job.set(steps=400, equilibration=130).run().snapshots,
+        [one.step for one in hpcnn.read_snapshots(job.output)],
+    )
+    assert resumed == (job.run(overwrite=True).snapshots, [160, 200, 240, 280, 320, 360])
 
 
 def test_keys_left_out_take_their_stored_values(job):

@@ -34,7 +34,7 @@ def step(x, weights=None, first=0, name="ps-h2o", energies=None, room=None):
         surface, numbers = tabulated, np.append(energies, np.full(WIDTH, np.nan)).astype(np.float32)
     target, tally = allocate(len(source), room or 64 * count), np.zeros(TALLY_SIZE, np.int64)
     scratch = allocate_scratch(len(source) + potential.scratch_rows)
-    step_kernel(surface, continuous)(
+    step_kernel(surface, continuous, potential.outside_error_hartree > 0)(
         source,
         count,
         first,

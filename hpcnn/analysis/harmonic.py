@@ -13,7 +13,7 @@ _GRADIENT_STEP, _HESSIAN_STEP = 0.001, 0.02
 # The minimiser's first move is one such unit, too short to jump over a barrier into a hole.
 _SEARCH_UNIT = 0.05
 # Finite differences cannot tell softer modes from free motion.
-_SOFTEST_FREQUENCY = 30 / CM1_PER_HARTREE
+_SOFTEST_FREQUENCY = 2 / CM1_PER_HARTREE
 
 
 def relax(energies: Energies, geometry: np.ndarray) -> np.ndarray:
@@ -72,6 +72,15 @@ def frequencies(force_constants: np.ndarray, masses: np.ndarray) -> np.ndarray:
     scale = np.repeat(masses, 3) ** -0.5
     squares = np.linalg.eigvalsh(force_constants * np.outer(scale, scale))
     return np.sqrt(squares[squares > _SOFTEST_FREQUENCY**2])
+
+
+def vibrations(force_constants: np.ndarray, masses: np.ndarray, farthest: float) -> np.ndarray:
+    """(modes, atoms, 3): each mode's width in the ground state, shortened to move no atom beyond `farthest`."""
+    scale = np.repeat(masses, 3) ** -0.5
+    squares, vectors = np.linalg.eigh(force_constants * np.outer(scale, scale))
+    real = squares > _SOFTEST_FREQUENCY**2
+    moves = (vectors.T[real] * scale * squares[real, None] ** -0.25).reshape(real.sum(), len(masses), 3)
+    return moves / np.maximum(1, np.linalg.norm(moves, axis=2, keepdims=True).max(axis=1, keepdims=True) / farthest)
 
 
 def time_step_bias(modes: np.ndarray, time_step: float) -> float:

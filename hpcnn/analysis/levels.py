@@ -81,7 +81,8 @@ def _check_well(energies: Energies, minimum: np.ndarray, masses: np.ndarray) -> 
 
 def _products(quanta: np.ndarray) -> np.ndarray:
     """Which products to keep: up to `quanta` in one coordinate alone, and fewer in combination."""
-    return sum(np.ix_(*(np.arange(most + 1) / most for most in quanta))) < 1 + 1e-9
+    first, second, third = np.ix_(*(np.arange(most + 1) / most for most in quanta))
+    return first + second + third < 1 + 1e-9
 
 
 def _primitives(

@@ -107,7 +107,7 @@ def _average(snapshots: Iterable[Snapshot], measure: Callable[[Snapshot], ArrayL
     if (count := sum(map(len, runs.values()))) < FEWEST_SNAPSHOTS:
         raise InputError(
             f"An error bar needs at least {FEWEST_SNAPSHOTS} snapshots, and there are {count}. "
-            "Add a [dmc.snapshots] table to the input, or raise dmc.steps."
+            "Raise dmc.steps or, if the input has no [dmc.snapshots] table, start a new job with one."
         )
     series = np.moveaxis(np.array(list(runs.values())), 2, 0)
     return series.mean(axis=(1, 2)), np.array([variance_of_mean(one, choose_blocks(one)).error for one in series])

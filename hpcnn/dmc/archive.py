@@ -1,13 +1,10 @@
 """Moves a job's state between the ranks and its files. Rank 0 alone writes."""
 
-import platform
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from importlib.metadata import version
 
 import numpy as np
 
-from hpcnn import __version__
 from hpcnn.dmc import output
 from hpcnn.dmc.output import OUTPUT, Header, WalkerBlock
 from hpcnn.dmc.physics import FIXED_ONE
@@ -16,7 +13,7 @@ from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.system import System
-from hpcnn.runtime.ranks import Ranks, mpi_version
+from hpcnn.runtime.ranks import Ranks
 from hpcnn.storage.files import File, reading, writing
 from hpcnn.storage.parts import Parts
 
@@ -70,7 +67,7 @@ class Archive:
                     for part in self._parts:
                         file.merge(part, "snapshots")
                     header = replace(header, parts=[])
-                output.write_header(file, header, self._request.text, _versions())
+                output.write_header(file, header, self._request.text)
             self._parts.checksums = header.parts
             self._parts.remove_unlisted()
 
@@ -133,8 +130,3 @@ class Archive:
                 arrays = {name: getattr(population, name)[block] for name in names}
                 arrays["coordinates"] = arrays["coordinates"][:, file_order]
                 yield WalkerBlock(population.run, population.first + block.start, arrays)
-
-
-def _versions() -> dict[str, str]:
-    packages = {name: version(name) for name in ("numpy", "numba", "h5py")}
-    return {"hpcnn": __version__, "python": platform.python_version(), "mpi": mpi_version(), **packages}

@@ -25,9 +25,10 @@ from hpcnn.kernels.philox import Stream
 from hpcnn.kernels.tiles import table, tile
 from hpcnn.potentials.base import Surface, surface_name
 
-# A step's sums over one shard, or over all of them. The last counts walkers that are not sound.
-COUNT, WEIGHT, EXCESS, SQUARES, FAULTS = range(5)
-TALLY_SIZE = 5
+# A step's sums over one shard, or over all of them. OUTSIDE is the weight beyond a network's
+# training region, and FAULTS counts tiles with a walker that is not sound.
+COUNT, WEIGHT, EXCESS, SQUARES, OUTSIDE, FAULTS = range(6)
+TALLY_SIZE = 6
 
 _ALL_LANES = 2**WIDTH - 1
 
@@ -71,7 +72,7 @@ def _append_copies(scratch: np.ndarray, copies: Value, live: int, target: np.nda
 
 
 @functools.cache
-def step_kernel(surface: Surface, continuous: bool) -> Callable[..., Any]:
+def step_kernel(surface: Surface, continuous: bool, has_region: bool) -> Callable[..., Any]:
     given = surface is tabulated
 
     def step(
@@ -91,7 +92,7 @@ def step_kernel(surface: Surface, continuous: bool) -> Callable[..., Any]:
     ) -> None:
         atoms, rows = len(widths), len(source)
         moved, spare = tile(scratch, 0), tile(scratch, rows * WIDTH)
-        weights = excesses = squares = fill(0, np.int64)
+        weights = excesses = squares = outside = fill(0, np.int64)
         filled = faults = 0
         for start in range(0, count, WIDTH):
             old, live = tile(source, start), min(WIDTH, count - start)
@@ -110,22 +111,20 @@ def step_kernel(surface: Surface, continuous: bool) -> Callable[..., Any]:
                 moved[rows - 1] = weight
                 _copy_rows(moved, tile(target, start), rows)
                 filled += live
-                weights += fixed(weight)
                 squares += fixed_square(weight)
-                excesses += fixed(weight * excess)
             else:
                 # The mean potential weighs by `growth`, of which the copies are a noisy draw.
+                weight = growth
                 filled = _append_copies(scratch, copies_of(growth, chance), live, target, filled)
-                weights += fixed(growth)
-                excesses += fixed(growth * excess)
+            weights += fixed(weight)
+            excesses += fixed(weight * excess)
+            if has_region:
+                outside += fixed(weight * spare[0])
         tally[COUNT], tally[FAULTS] = filled, faults
-        tally[WEIGHT], tally[EXCESS], tally[SQUARES] = (
-            sum_integers(weights),
-            sum_integers(excesses),
-            sum_integers(squares),
-        )
+        tally[WEIGHT], tally[EXCESS] = sum_integers(weights), sum_integers(excesses)
+        tally[SQUARES], tally[OUTSIDE] = sum_integers(squares), sum_integers(outside)
 
-    return kernel(step, f"{surface_name(surface)}_{continuous}")
+    return kernel(step, f"{surface_name(surface)}_{continuous}_{has_region}")
 
 
 @kernel

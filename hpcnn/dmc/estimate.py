@@ -7,28 +7,46 @@ import numpy as np
 
 from hpcnn.analysis import harmonic, reblocking
 from hpcnn.dmc.settings import DmcSettings
-from hpcnn.dmc.system import System
+from hpcnn.dmc.system import LARGEST_TIME_STEP_BIAS, System
 from hpcnn.units import CM1_PER_HARTREE
 
 # With fewer independent samples, the error bar's own error passes 25%.
 _INDEPENDENT_SAMPLES, _INDEPENDENT_SAMPLES_A_RUN = 50, 5
+_ANHARMONIC = 1.5  # times the harmonic zero-point energy
 _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
 # The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
 _BIAS_ACCURACY, _LARGEST_BIAS = 0.1, 0.005
 
 
-def estimate_energy(
+def estimate_energy(traces: np.ndarray, system: System, settings: DmcSettings, outside_error: float) -> dict[str, Any]:
+    """The fields of DmcResult that come from the traces, which are (output.TRACES, runs, steps)."""
+    fields = _estimate(traces[0], traces[1], system, settings)
+    if not outside_error:
+        return fields | {"complete": True}
+    share = float(traces[3, :, settings.equilibration :].mean())
+    shift = share * outside_error * CM1_PER_HARTREE
+    if shift <= fields.get("zpe_error_cm1", math.inf) / 3:
+        return fields | {"complete": True, "outside_share": share}
+    failure = (
+        f"There is no zero-point energy: {share:.2g} of the walkers' weight lay outside the region where "
+        f"{system.potential} was trained, which could shift it by {shift:.2g} cm-1, more than a third of its error "
+        f"({fields['zpe_error_cm1']:.2g} cm-1). Fit the network to a wider region, with a lower surface.lightest."
+    )
+    return {"failure": failure, "outside_share": share}
+
+
+def _estimate(
     reference: np.ndarray, mean_potential: np.ndarray, system: System, settings: DmcSettings
 ) -> dict[str, Any]:
-    """The fields of DmcResult that come from the traces, each (runs, steps) in hartree."""
     start, time_step, ramp = settings.equilibration, settings.time_step, settings.mass_ramp
     if ramp and ramp.start < settings.steps and ramp.stop > start:
         return {"notes": ("The masses were still changing after equilibration, so there is no zero-point energy.",)}
     modes = system.frequencies(settings, settings.steps)
     reference, mean_potential = reference[:, start:], mean_potential[:, start:]
     runs, samples = reference.shape
-    mean, time_step_bias = float(reference.mean()), harmonic.time_step_bias(modes, time_step)
+    mean = float(reference.mean())
+    time_step_bias = harmonic.time_step_bias(_effective_modes(modes, mean), time_step)
     hartree = {"zpe": mean, "mean_reference_energy": mean, "harmonic_zpe": float(modes.sum()) / 2}
     hartree["time_step_bias"] = time_step_bias
     inefficiency = max(1.0, harmonic.correlation_time(modes) / time_step)
@@ -62,10 +80,19 @@ def estimate_energy(
     elif bias > _LARGEST_BIAS * abs(mean):
         walkers = math.ceil(2 * settings.walkers * bias / (_LARGEST_BIAS * abs(mean)))
         notes.append(f"The population bias is too large to remove reliably. Use at least {walkers} walkers.")
+    if mean <= 0 or -time_step_bias > _ANHARMONIC * LARGEST_TIME_STEP_BIAS * mean:
+        notes.append("The time step is too long for this surface, which is far from harmonic. Lower dmc.time_step.")
     fields["converged"] = not notes
     if not notes and -time_step_bias > error:
         notes.append("The time-step bias exceeds the error bar; it falls as the square of dmc.time_step.")
     return fields | {"notes": tuple(notes)}
+
+
+def _effective_modes(modes: np.ndarray, zpe: float) -> np.ndarray:
+    """A well with a flat bottom is stiffer than its modes say. They are then scaled to give its energy."""
+    if zpe <= _ANHARMONIC * modes.sum() / 2:
+        return modes
+    return modes * 2 * zpe / modes.sum() if len(modes) else np.array([2 * zpe])
 
 
 def _harmonic_equilibration(modes: np.ndarray, settings: DmcSettings, error: float) -> int:

@@ -5,60 +5,96 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
+from msgspec import structs
+
 from hpcnn import __version__
-from hpcnn.dmc.placement import check_memory, place
-from hpcnn.dmc.request import Draft, Request, Source, check_same_surface, given_function
+from hpcnn.dmc import isotopologues
+from hpcnn.dmc.placement import check_memory, count_groups, place
+from hpcnn.dmc.request import Request, resolve
 from hpcnn.dmc.result import DmcResult
-from hpcnn.dmc.system import System, atom_order, check_settings, prepare_system
+from hpcnn.dmc.settings import DmcInput
+from hpcnn.dmc.system import System, check_settings, prepare_system, surface_differences
+from hpcnn.draft import Draft, Source, given_function, refuse_differences
+from hpcnn.errors import InputError, JobError
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
 from hpcnn.runtime.signals import stop_requests
 from hpcnn.storage.lock import sole_writer
+from hpcnn.units import CM1_PER_HARTREE
 
 if TYPE_CHECKING:
     from hpcnn.potentials.base import Potential
 
 
-def run_dmc(
-    source: Source, *, overwrite: bool = False, log: TextIO | None = None, ranks: Ranks | None = None
-) -> DmcResult:
+def run_dmc(source: Source, *, overwrite: bool = False, log: TextIO | None = None, ranks: Ranks | None = None) -> Any:
     """Run, resume or extend the job in a TOML file, or in a dictionary of the same tables.
 
-    Under a launcher every rank calls this, and each gets the result or the same JobError.
-    Rank 0 writes its progress to `log`.
+    Returns a DmcResult, or an IsotopologueResult if the input lists isotopologues. Under a launcher every
+    rank calls this, and each gets the result or the same JobError. Rank 0 writes its progress to `log`.
     """
     ranks = ranks or world()
+    function, progress = given_function(source), Progress(log if ranks.is_root else None)
     with ranks.abort_on_crash(), stop_requests(), ExitStack() as held:
+        draft = ranks.on_root(lambda: Draft(source, DmcInput, "dmc"))
+        ranks.on_root(lambda: held.enter_context(sole_writer(draft.output)))
+        if draft.typed.molecule.isotopologues:
+            return _run_list(draft, overwrite, function, ranks, progress)
+        return _run(ranks.on_root(lambda: resolve(draft, overwrite)), function, ranks, progress)
 
-        def read() -> Request:
-            draft = Draft(source)
-            held.enter_context(sole_writer(draft.output))
-            return draft.resolve(overwrite)
 
-        request = ranks.on_root(read)
-        return _run(request, given_function(source), ranks, Progress(log if ranks.is_root else None))
+def _run_list(
+    draft: Draft, overwrite: bool, function: Callable[..., Any] | None, ranks: Ranks, progress: Progress
+) -> isotopologues.IsotopologueResult:
+    """Groups of ranks take whole isotopologues. One that fails does not stop the others."""
+    from hpcnn.potentials.catalogue import load_for
+
+    requests, index = ranks.on_root(lambda: isotopologues.resolve_list(draft, overwrite))
+    potential = ranks.on_each(lambda: load_for(draft.molecule, draft.typed.potential, draft.folder, function))
+    systems = ranks.on_root(lambda: [_system(request, potential) for request in requests])
+    ranks.on_root(lambda: isotopologues.write_index(draft, requests, structs.replace(index, potential=potential.name)))
+    waiting = [pair for pair in zip(requests, systems, strict=True) if not pair[0].is_already_done()]
+    settings = requests[0].input.dmc
+    groups = count_groups(max(1, len(waiting)), settings.walkers * settings.runs, ranks.size)
+    progress.say(f"{len(waiting)} of {len(requests)} isotopologues to run, {groups} at a time")
+    errors: list[JobError] = []
+    with ranks.split(own := ranks.rank * groups // ranks.size) as group:
+        for request, system in waiting[own::groups]:
+            try:
+                _simulate(request, potential, system, group, progress)
+            except JobError as error:
+                errors.append(type(error)(f"{' '.join(request.molecule.symbols)}: {error}"))
+                if not isinstance(error, InputError):
+                    break
+    errors = [error for listed in ranks.allgather(errors) for error in listed]
+    result = ranks.on_root(lambda: isotopologues.read_result(draft.output))
+    if errors:
+        progress.say(str(result))
+        raise max(errors, key=lambda error: error.exit_status)
+    return result
 
 
 def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, progress: Progress) -> DmcResult:
-    # These bring in Numba, which a mistake in the input should not have to wait for.
+    # This brings in Numba, which a mistake in the input should not have to wait for.
+    from hpcnn.kernels.compiler import announce_compilation
+    from hpcnn.potentials.catalogue import load_for
+
+    with announce_compilation(progress.say):
+        potential = ranks.on_each(lambda: load_for(request.molecule, request.input.potential, request.folder, function))
+        system = ranks.on_root(lambda: _system(request, potential))
+        if request.earlier and request.is_already_done():
+            progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
+            return request.earlier.result
+        return _simulate(request, potential, system, ranks, progress)
+
+
+def _simulate(request: Request, potential: "Potential", system: System, ranks: Ranks, progress: Progress) -> DmcResult:
     from hpcnn.dmc.propagator import Propagator
     from hpcnn.dmc.simulation import Simulation
-    from hpcnn.kernels.compiler import announce_compilation
-    from hpcnn.potentials.catalogue import potential_from_settings
 
     settings, earlier = request.input.dmc, request.earlier
     placement = place(settings, ranks.rank, ranks.size)
-    with ranks.split(placement.group) as group, announce_compilation(progress.say):
+    with ranks.split(placement.group) as group:
         check_memory(settings, len(request.molecule.symbols), placement, group, ranks)
-        potential = ranks.on_each(
-            lambda: potential_from_settings(
-                request.input.potential, request.folder, request.molecule.elements, function
-            ).for_molecule(request.molecule)
-        )
-        system = ranks.on_root(lambda: _system(request, potential))
-        if earlier and request.is_already_done():
-            progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
-            return earlier.result
         propagator = Propagator(system, replace(potential, zero_hartree=system.zero_hartree), settings, group)
         propagator.compile()
         simulation = Simulation(request, propagator, placement.runs, ranks, progress)
@@ -68,6 +104,9 @@ def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, pr
             + f" in {placement.groups} groups" * (placement.groups > 1)
             + "; rank 0 only coordinates" * (not placement.runs)
         )
+        if potential.unit_is_assumed:
+            modes = ", ".join(f"{mode * CM1_PER_HARTREE:.0f}" for mode in system.modes()[::-1][:6])
+            progress.say(f"Energies are read as hartree, which makes the highest frequencies {modes or 'zero'} cm-1")
         progress.say(
             f"Resuming {request.output} from step {earlier.result.steps_done:,}"
             if earlier
@@ -80,9 +119,7 @@ def _system(request: Request, potential: "Potential") -> System:
     """A resumed job keeps its stored system, so that it continues to the last bit."""
     if request.earlier:
         system = request.earlier.system
-        probes = system.probe_geometries[:, atom_order(system.molecule, potential)]
-        energies = replace(potential, zero_hartree=system.zero_hartree).energies(probes)
-        check_same_surface(request, system, potential.name, energies)
+        refuse_differences(request.output, surface_differences(system, potential))
     else:
         _, system = prepare_system(request.molecule, potential)
     check_settings(system, request.input.dmc)

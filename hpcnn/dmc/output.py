@@ -1,6 +1,6 @@
 """The layout of a DMC job's HDF5 file, which is both its checkpoint and its result."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ from hpcnn.dmc.settings import DmcInput
 from hpcnn.dmc.system import System
 from hpcnn.errors import InputError
 from hpcnn.molecule import Molecule
+from hpcnn.results import write_record
 from hpcnn.storage.files import File, Format, reading
 from hpcnn.storage.parts import Parts
 
 OUTPUT = Format("hpcnn.dmc", 1, "the output of an hpcnn DMC job")
-TRACES = {"reference_energy": "hartree", "mean_potential": "hartree", "population": "walkers"}
+TRACES = {"reference_energy": "hartree", "mean_potential": "hartree", "population": "walkers", "outside_share": ""}
 
 _SYSTEM_UNITS = {
     "order": "",
@@ -76,12 +77,26 @@ def run_bounds(counts: np.ndarray) -> np.ndarray:
     return np.append(0, np.cumsum(counts))
 
 
-def write_header(file: File, header: Header, input_text: str, versions: Mapping[str, str]) -> None:
-    system, molecule = header.system, header.system.molecule
-    file.annotate("input", {"text": input_text, "resolved": msgspec.json.encode(header.input).decode()})
-    file.annotate("versions", versions)
-    file.annotate("results", msgspec.to_builtins(header.result))
+def write_header(file: File, header: Header, input_text: str) -> None:
+    write_record(file, header.input, input_text, header.result)
+    write_system(file, header.system)
     file.annotate("restart", {"parts": header.parts, "last_snapshot": header.last_snapshot})
+
+
+def read_header(path: Path) -> Header:
+    with reading(path, OUTPUT) as file:
+        restart = file.attributes("restart")
+        return Header(
+            input=msgspec.json.decode(file.attributes("input")["resolved"], type=DmcInput),
+            system=read_system(file),
+            result=msgspec.convert(file.attributes("results"), DmcResult),
+            parts=restart["parts"],
+            last_snapshot=restart["last_snapshot"],
+        )
+
+
+def write_system(file: File, system: System) -> None:
+    molecule = system.molecule
     file.annotate("system", {"symbols": molecule.symbols, "elements": molecule.elements})
     file.annotate("system", {name: getattr(system, name) for name in _SYSTEM_ATTRIBUTES})
     file.write("system/masses", molecule.masses_amu, "amu")
@@ -90,23 +105,13 @@ def write_header(file: File, header: Header, input_text: str, versions: Mapping[
         file.write(f"system/{name}", getattr(system, name), unit)
 
 
-def read_header(path: Path) -> Header:
-    with reading(path, OUTPUT) as file:
-        stored, restart = file.attributes("system"), file.attributes("restart")
-        molecule = Molecule(
-            tuple(stored["symbols"]),
-            tuple(stored["elements"]),
-            file.read("system/masses"),
-            file.read("system/geometry"),
-        )
-        fields: dict[str, Any] = {name: file.read(f"system/{name}") for name in _SYSTEM_UNITS}
-        return Header(
-            input=msgspec.json.decode(file.attributes("input")["resolved"], type=DmcInput),
-            system=System(molecule=molecule, **fields, **{name: stored[name] for name in _SYSTEM_ATTRIBUTES}),
-            result=msgspec.convert(file.attributes("results"), DmcResult),
-            parts=restart["parts"],
-            last_snapshot=restart["last_snapshot"],
-        )
+def read_system(file: File) -> System:
+    stored = file.attributes("system")
+    molecule = Molecule(
+        tuple(stored["symbols"]), tuple(stored["elements"]), file.read("system/masses"), file.read("system/geometry")
+    )
+    fields: dict[str, Any] = {name: file.read(f"system/{name}") for name in _SYSTEM_UNITS}
+    return System(molecule=molecule, **fields, **{name: stored[name] for name in _SYSTEM_ATTRIBUTES})
 
 
 def write_walkers(file: File, group: str, counts: np.ndarray, blocks: Iterable[WalkerBlock]) -> None:

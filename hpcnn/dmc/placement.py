@@ -19,13 +19,16 @@ class Placement(NamedTuple):
     runs: range
 
 
+def count_groups(tasks: int, walkers: int, workers: int) -> int:
+    """Independent tasks need no messages between them, so ranks split into groups whenever that leaves none idle."""
+    groups = math.gcd(tasks, workers)
+    return min(tasks, workers) if walkers * groups < _SMALLEST_SHARD * workers else groups
+
+
 def place(settings: DmcSettings, rank: int, size: int) -> Placement:
-    """Runs need no messages between them, so ranks split into groups whenever that leaves none idle."""
     coordinators = int(settings.dedicated_coordinator and size > 1)
     workers = size - coordinators
-    groups = math.gcd(settings.runs, workers)
-    if settings.walkers * groups < _SMALLEST_SHARD * workers:
-        groups = min(settings.runs, workers)
+    groups = count_groups(settings.runs, settings.walkers, workers)
     if rank < coordinators:
         return Placement(groups, groups, range(0))
     group = (rank - coordinators) * groups // workers
@@ -37,7 +40,7 @@ def check_memory(settings: DmcSettings, atoms: int, placement: Placement, group:
     matrices = len(placement.runs) + bool(placement.runs)
     needed = matrices * settings.walkers / group.size * (3 * atoms + 3) * 4 * 1.05
     if ranks.is_root:
-        needed += settings.runs * (48 * settings.steps + (16 * settings.walkers if settings.snapshots else 0))
+        needed += settings.runs * (56 * settings.steps + (16 * settings.walkers if settings.snapshots else 0))
     host = socket.gethostname()
     on_node = sum(share for name, share in ranks.allgather((host, needed)) if name == host)
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -57,7 +57,7 @@ class Propagator:
         else:
             surface, scratch_rows = tabulated, 1
             self._layout, self._numbers = np.zeros(0, np.int32), np.zeros(0, np.float32)
-        self._kernel = step_kernel(surface, self.continuous)
+        self._kernel = step_kernel(surface, self.continuous, potential.outside_error_hartree > 0)
         self._scratch = allocate_scratch(rows + scratch_rows)
         self._spare = with_room(rows, 0)
         self._tally = np.zeros(TALLY_SIZE, np.int64)
@@ -85,7 +85,7 @@ class Propagator:
         return population
 
     def advance(self, population: Population, done: int, until: int) -> np.ndarray:
-        """Take steps done + 1 to `until`. Returns (steps, 3): reference energy, mean potential, population."""
+        """Take steps done + 1 to `until`. Returns a row of output.TRACES for each."""
         ramp, widths = self.settings.mass_ramp, self._widths(done + 1)
         trace = []
         for step in range(done + 1, until + 1):
@@ -98,11 +98,11 @@ class Propagator:
         masses = self.system.masses(self.settings, step)[self.system.order]
         return np.sqrt(self.settings.time_step / masses).astype(np.float32)
 
-    def _step(self, population: Population, stream: Stream, widths: np.ndarray) -> tuple[float, float, float]:
+    def _step(self, population: Population, stream: Stream, widths: np.ndarray) -> tuple[float, ...]:
         target, time_step, alone = self.settings.walkers, self.settings.time_step, self.group.size == 1
         self._move(population, stream, widths)
         self.group.allgather_into(self._tally, self._tallies)
-        count, weight, excess, squares, faults = (self._tally if alone else self._tallies.sum(axis=0)).tolist()
+        count, weight, excess, squares, outside, faults = (self._tally if alone else self._tallies.sum(axis=0)).tolist()
         size = weight / FIXED_ONE if self.continuous else count
         if faults or not weight or not max(0, target / _RUNAWAY - _SLACK) < size < self._most_walkers:
             self._break_down(population, stream, widths, None if faults else size)
@@ -121,7 +121,7 @@ class Propagator:
             self._spare = population.rebalance(counts, self._spare)
         else:
             population.first, population.count = int(counts[: self.group.rank].sum()), int(counts[self.group.rank])
-        return population.reference, mean_potential, size
+        return population.reference, mean_potential, size, outside / weight
 
     def _move(self, population: Population, stream: Stream, widths: np.ndarray) -> None:
         """Step this rank's shard into the spare matrix, and fill the tally."""

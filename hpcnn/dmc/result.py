@@ -2,10 +2,16 @@
 
 import math
 
-import msgspec
+from hpcnn.results import Result
 
 
-class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
+def with_error(value: float, error: float | None) -> str:
+    """To the error's second significant digit."""
+    digits = max(0, 1 - math.floor(math.log10(error))) if error else 1
+    return f"{value:.{digits}f}{'' if error is None else f' +/- {error:.{digits}f}'}"
+
+
+class DmcResult(Result, frozen=True, kw_only=True):
     """Energies are above the potential's minimum. They are None until the job is complete."""
 
     complete: bool = False
@@ -16,14 +22,12 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
     time_step_bias_cm1: float | None = None
     population_bias_cm1: float | None = None
     harmonic_zpe_cm1: float | None = None
+    outside_share: float | None = None
     running_zpe_cm1: float | None = None
     steps_needed: int | None = None
     equilibration_needed: int | None = None
-    notes: tuple[str, ...] = ()
     failure: str | None = None
 
-    atoms: tuple[str, ...]
-    potential: str
     walkers: int
     runs: int
     steps: int
@@ -38,11 +42,8 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
     device: str
     ranks: int
 
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self)).decode()
-
-    def __str__(self) -> str:
-        rows = {"Molecule": f"{' '.join(self.atoms)} on {self.potential}"}
+    def rows(self) -> dict[str, str]:
+        rows = super().rows()
         rows["Simulation"] = (
             f"{self.runs} x {self.walkers:,} walkers, {self.weighting} weighting, time step {self.time_step:g} a.u., "
             f"seed {self.seed}"
@@ -55,8 +56,7 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
             )
         if self.snapshots:
             rows["Snapshots"] = f"{self.snapshots} of each run, with descendant weights"
-        rows |= self._outcome()
-        return "\n".join([*(f"{name:<18} {text}" for name, text in rows.items()), *self.notes])
+        return rows | self._outcome()
 
     def _outcome(self) -> dict[str, str]:
         if self.failure:
@@ -66,13 +66,13 @@ class DmcResult(msgspec.Struct, frozen=True, kw_only=True):
             return {"Unfinished": f"running, or to be resumed with the same command{so_far}"}
         if self.zpe_cm1 is None:
             return {"Zero-point energy": "none"}
-        error = self.zpe_error_cm1
-        digits = max(0, 1 - math.floor(math.log10(error))) if error else 1
-        value = f"{self.zpe_cm1:.{digits}f}{'' if error is None else f' +/- {error:.{digits}f}'} cm-1"
+        value = f"{with_error(self.zpe_cm1, self.zpe_error_cm1)} cm-1"
         rows = {
             "Harmonic ZPE": f"{self.harmonic_zpe_cm1:.0f} cm-1",
             "Time-step bias": f"{self.time_step_bias_cm1:+.2f} cm-1 (estimated, not removed)",
         }
+        if self.outside_share is not None:
+            rows["Untrained region"] = f"{self.outside_share:.2g} of the weight"
         if self.population_bias_cm1 is not None:
             rows["Population bias"] = f"{self.population_bias_cm1:+.2f} cm-1 (estimated and removed)"
         return rows | {"Zero-point energy": value + ("" if self.converged else "  NOT CONVERGED")}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from hpcnn.inputs import Settings
+from hpcnn.inputs import OutputSettings, Seed, Settings
 from hpcnn.molecule import MoleculeSettings
 from hpcnn.potentials.settings import PotentialSettings
 
@@ -52,7 +52,7 @@ class DmcSettings(Settings, frozen=True):
     runs: Annotated[int, Meta(ge=1, le=10000)] = 1
     device: Literal["auto", "cpu"] = "auto"
     dedicated_coordinator: bool = False
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = -1  # left out: drawn at random
+    seed: Seed = -1  # left out: drawn at random
     mass_ramp: MassRamp | None = None
     snapshots: Snapshots | None = None
 
@@ -63,11 +63,6 @@ class DmcSettings(Settings, frozen=True):
             )
         if self.runs * self.steps > MOST_STEPS:
             raise ValueError(f"runs times steps is {self.runs * self.steps:,}, above the limit of {MOST_STEPS:,}.")
-
-
-class OutputSettings(Settings, frozen=True):
-    file: Annotated[str, Meta(min_length=1)] | None = None
-    checkpoint_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
 
 
 class DmcInput(Settings, frozen=True):

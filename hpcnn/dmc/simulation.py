@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,11 +13,12 @@ from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Breakdown, Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
-from hpcnn.errors import InputError, Interrupted
-from hpcnn.molecule import format_xyz
+from hpcnn.errors import InputError, Interrupted, JobError
+from hpcnn.molecule import save_geometries
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.runtime.signals import stop_request
+from hpcnn.storage.files import amend
 from hpcnn.units import CM1_PER_HARTREE
 
 # Open MPI kills its ranks a quarter of a second after SIGTERM.
@@ -49,6 +51,10 @@ class Simulation:
             self._populations = self._archive.restore(propagator, runs)
             before = request.earlier.result
             self._step, self._snapshots = before.steps_done, before.snapshots
+            if self._settings.snapshots:  # a longer equilibration sets the first ones aside
+                every, last = self._settings.snapshots.every, self._archive.last_snapshot
+                kept = len(range(last, self._settings.equilibration - 1, -every)) - (self._window_end() > self._step)
+                self._snapshots = min(self._snapshots, max(0, kept))
             self._walker_steps, self._seconds = before.walker_steps, before.propagation_seconds
         else:
             self._populations = [propagator.start(run) for run in runs]
@@ -59,17 +65,25 @@ class Simulation:
 
     def run(self) -> DmcResult:
         # An earlier file stays as it is until there is new work to save.
-        if self._ranks.on_root(lambda: not self._request.output.exists()):
+        if not self._request.earlier and not self._request.discards_work:
             self._checkpoint()
-        self._progress.start(self._step, self._settings.steps)
-        try:
+        with self._progress.counting(self._step, self._settings.steps):
             self._propagate()
-        finally:
-            self._progress.stop()
-        traces = self._archive.traces
-        energy = self._ranks.on_root(lambda: estimate_energy(traces[0], traces[1], self._system, self._settings))
-        result = self._ranks.broadcast(self._result(complete=True, **energy))
-        self._archive.save(result, self._populations)
+        traces, outside_error = self._archive.traces, self._propagator.potential.outside_error_hartree
+        energy = self._ranks.on_root(lambda: estimate_energy(traces, self._system, self._settings, outside_error))
+        result = self._ranks.broadcast(self._result(**energy))
+        try:
+            self._archive.save(result, self._populations)
+        except JobError:
+            # Taking in the side files needs room for them twice. A plain checkpoint may still fit.
+            with suppress(JobError):
+                self._checkpoint()
+            raise
+        if self._ranks.is_root:
+            with suppress(OSError):
+                self._failure_path().unlink()
+        if result.failure:
+            raise InputError(result.failure)
         return result
 
     def _propagate(self) -> None:
@@ -87,7 +101,7 @@ class Simulation:
             self._step, stride = until, orders.stride
             if self._step == self._window_end():
                 self._archive.close_snapshot(self._populations)
-                self._snapshots += 1
+                self._snapshots += self._archive.last_snapshot >= self._settings.equilibration
             if orders.checkpoint and self._step < self._settings.steps:
                 self._checkpoint()
                 if orders.signal:
@@ -97,12 +111,11 @@ class Simulation:
                     )
 
     def _next_snapshot(self) -> int:
-        """Snapshots come `every` steps from the end of equilibration. -1 if there are none."""
+        """After equilibration, at multiples of `every`, so that changing it does not move them. -1 if there are none."""
         if not self._settings.snapshots:
             return -1
-        first, every = self._settings.equilibration, self._settings.snapshots.every
-        earliest = max(self._step, self._window_end(), first)
-        return earliest + (first - earliest) % every
+        earliest = max(self._step, self._window_end(), self._settings.equilibration)
+        return earliest + -earliest % self._settings.snapshots.every
 
     def _window_end(self) -> int:
         snapshots, last = self._settings.snapshots, self._archive.last_snapshot
@@ -141,24 +154,23 @@ class Simulation:
         """The message for a breakdown, after saving the geometries at fault."""
         place = f"step {breakdown.step:,}" + f" of run {breakdown.run}" * (self._settings.runs > 1)
         message = f"Stopped at {place}, with no zero-point energy. {breakdown.message}"
-        path = self._request.output.with_name(self._request.output.name + ".failure.xyz")
-        frames = [
-            format_xyz(
-                self._system.molecule.symbols, geometry[np.argsort(self._system.order)], f"energy_cm1={energy:.1f}"
-            )
-            for geometry, energy in zip(breakdown.geometries, breakdown.energies * CM1_PER_HARTREE, strict=True)
-        ]
-        if frames:
-            with suppress(OSError):
-                path.write_text("".join(frames))
+        path = self._failure_path()
+        if len(breakdown.energies):
+            geometries = breakdown.geometries[:, np.argsort(self._system.order)]
+            if save_geometries(path, self._system.molecule.symbols, geometries, breakdown.energies):
                 message += f" The geometries are in {path}."
         return message
+
+    def _failure_path(self) -> Path:
+        return self._request.output.with_name(self._request.output.name + ".failure.xyz")
 
     def _fail(self, message: str) -> NoReturn:
         if self._saved_step == 0:
             self._step = self._snapshots = 0
             self._archive = Archive(self._request, self._system, self._ranks)
             self._archive.save(self._result(failure=message), [])
+        elif self._saved_step:
+            self._ranks.on_root(lambda: amend(self._request.output, "results", {"failure": message}))
         raise InputError(message)
 
     def _checkpoint(self) -> None:

@@ -1,6 +1,7 @@
 """The molecule on its potential: where walkers start, and the checks that catch a wrong set-up."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
     from hpcnn.potentials.base import Potential
 
 # As shares of the harmonic zero-point energy.
-_LARGEST_TIME_STEP_BIAS = 0.005
+LARGEST_TIME_STEP_BIAS = 0.005
 _DEEPEST_DIP = 0.005
 _HIGHEST_START = 3.0
 # H2 has the highest frequency of any molecule, 4,401 cm-1.
 _HIGHEST_FREQUENCY_CM1 = 8000.0
+# In hartree/bohr^2. The stiffest direction has 2.9 in N2 and 3.3 in NO+ or NO2+.
+_STIFFEST = 5.0
 _FARTHEST_BOHR = 3.0  # beyond this the search has run away, and frequencies say nothing of the unit
-_PROBES = 256
+_PROBES, _FARTHEST_PROBE = 256, 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,19 +49,27 @@ class System:
         masses = self.molecule.masses_amu * ELECTRON_MASSES_PER_AMU
         return masses * settings.mass_ramp.factors(step) if settings.mass_ramp else masses
 
+    def elements(self) -> tuple[str, ...]:
+        """In the potential's order."""
+        return tuple(self.molecule.elements[atom] for atom in self.order)
+
+    def modes(self) -> np.ndarray:
+        """The harmonic frequencies, at the molecule's own masses."""
+        return harmonic.frequencies(self.force_constants, self.molecule.masses_amu * ELECTRON_MASSES_PER_AMU)
+
     def frequencies(self, settings: DmcSettings, step: int) -> np.ndarray:
         return harmonic.frequencies(self.force_constants, self.masses(settings, step))
 
 
-def atom_order(molecule: Molecule, potential: "Potential") -> np.ndarray:
+def atom_order(molecule: Molecule, elements: tuple[str, ...], name: str) -> np.ndarray:
     """Atoms of one element keep their order. If that is wrong, the energy of the geometry shows it."""
-    if Counter(molecule.elements) != Counter(potential.elements):
+    if Counter(molecule.elements) != Counter(elements):
         raise InputError(
-            f"The potential {potential.name} takes the atoms {' '.join(potential.elements)}, "
+            f"The potential {name} takes the atoms {' '.join(elements)}, "
             f"but the geometry has {' '.join(molecule.symbols)}."
         )
     order = np.empty(len(molecule.elements), dtype=np.int64)
-    order[np.argsort(potential.elements, kind="stable")] = np.argsort(molecule.elements, kind="stable")
+    order[np.argsort(elements, kind="stable")] = np.argsort(molecule.elements, kind="stable")
     return order
 
 
@@ -73,7 +84,7 @@ def prepare_system(molecule: Molecule, potential: "Potential") -> tuple["Potenti
 
 def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool, check_unit: bool) -> System:
     """`find_zero` is for a potential that does not know its own minimum."""
-    order = atom_order(molecule, potential)
+    order = atom_order(molecule, potential.elements, potential.name)
 
     def energies(geometries: np.ndarray) -> np.ndarray:
         return potential.energies(geometries[:, order])
@@ -92,12 +103,16 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
     usual_masses = np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
     modes = harmonic.frequencies(force_constants, usual_masses)
     if check_unit and np.abs(minimum - molecule.geometry).max() < _FARTHEST_BOHR:
-        _check_energy_unit(modes, potential)
+        check_energy_unit(modes, force_constants, potential.name)
     highest_start = max(_HIGHEST_START * modes.sum() / 2, 5000 / CM1_PER_HARTREE)
     if given - zero > highest_start:
         raise _far_from_minimum(molecule, energies, zero, potential)
     widths = np.minimum(0.3, (usual_masses * modes.max(initial=1e-3)) ** -0.5)[:, None]
-    probes = minimum + widths * np.random.default_rng(0).standard_normal((_PROBES, *minimum.shape))
+    generator = np.random.default_rng(0)
+    probes = minimum + widths * generator.standard_normal((_PROBES, *minimum.shape))
+    # Those moves suit the stiffest mode, and would not see a change along a soft one.
+    for probe, move in zip(probes, harmonic.vibrations(force_constants, usual_masses, _FARTHEST_PROBE), strict=False):
+        probe += 2 * move
     return System(
         molecule=molecule,
         order=order,
@@ -112,6 +127,20 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
     )
 
 
+def surface_differences(stored: System, potential: "Potential") -> Iterator[str]:
+    """How `potential` differs from the one that a stored system was built on."""
+    name = potential.name
+    if (atom_order(stored.molecule, potential.elements, name) != stored.order).any():
+        old, new = " ".join(stored.elements()), " ".join(potential.elements)
+        yield f"the potential takes the atoms {old} in the file and {new} in the input"
+        return
+    energies = replace(potential, zero_hartree=stored.zero_hartree).energies(stored.probe_geometries[:, stored.order])
+    if not np.allclose(energies, stored.probe_energies, rtol=1e-6, atol=0.02 / CM1_PER_HARTREE, equal_nan=True):
+        gap = np.abs(energies - stored.probe_energies).max() * CM1_PER_HARTREE
+        renamed = f"{stored.potential} in the file and {name} in the input" if name != stored.potential else "changed"
+        yield f"the potential is {renamed} (energies differ by up to {gap:.3g} cm-1)"
+
+
 def check_settings(system: System, settings: DmcSettings) -> None:
     """Refuse settings that do not suit this molecule."""
     ramp, atoms = settings.mass_ramp, len(system.order)
@@ -121,12 +150,12 @@ def check_settings(system: System, settings: DmcSettings) -> None:
             raise InputError(f"dmc.mass_ramp.{key} has {len(factors)} factors for {atoms} atoms.")
     modes = system.frequencies(settings, settings.steps)
     bias, zpe = -harmonic.time_step_bias(modes, settings.time_step), modes.sum() / 2
-    if bias > _LARGEST_TIME_STEP_BIAS * zpe:
+    if bias > LARGEST_TIME_STEP_BIAS * zpe:
         # The bias is at most dtau^2 sum(omega^3) / 48.
-        longest = np.sqrt(48 * _LARGEST_TIME_STEP_BIAS * zpe / (modes**3).sum())
+        longest = np.sqrt(48 * LARGEST_TIME_STEP_BIAS * zpe / (modes**3).sum())
         raise InputError(
             f"dmc.time_step = {settings.time_step:g} would lower the zero-point energy by about "
-            f"{bias * CM1_PER_HARTREE:.0f} cm-1 ({bias / zpe:.1%}); the limit is {_LARGEST_TIME_STEP_BIAS:.1%}. "
+            f"{bias * CM1_PER_HARTREE:.0f} cm-1 ({bias / zpe:.1%}); the limit is {LARGEST_TIME_STEP_BIAS:.1%}. "
             f"Use {0.95 * longest:.2g} or less."
         )
 
@@ -139,16 +168,17 @@ def _finite(values: np.ndarray, potential: "Potential", where: str) -> np.ndarra
     return values
 
 
-def _check_energy_unit(modes: np.ndarray, potential: "Potential") -> None:
-    highest = modes.max(initial=0) * CM1_PER_HARTREE
-    if highest > _HIGHEST_FREQUENCY_CM1:
-        # Frequencies go as the root of the energy scale, and most molecules' highest is near 3,000 cm-1.
-        scales = {unit: abs(np.log(highest / size**0.5 / 3000)) for unit, size in ENERGY_UNITS_PER_HARTREE.items()}
+def check_energy_unit(modes: np.ndarray, force_constants: np.ndarray, name: str) -> None:
+    """Heavy atoms can hide a wrong unit from the frequencies, but not from the force constants."""
+    highest, stiffness = modes.max(initial=0) * CM1_PER_HARTREE, np.linalg.eigvalsh(force_constants).max()
+    if highest > _HIGHEST_FREQUENCY_CM1 or stiffness > _STIFFEST:
+        # Most molecules' stiffness is near 1.
+        scales = {unit: abs(np.log(stiffness / size)) for unit, size in ENERGY_UNITS_PER_HARTREE.items()}
         likely = min((unit for unit in scales if unit != "hartree"), key=scales.__getitem__)
         likely = {"ev": "eV", "kj/mol": "kJ/mol"}.get(likely, likely)
         raise InputError(
-            f"Read as hartree, the potential {potential.name} has a vibration at {highest:,.0f} cm-1, which no "
-            f'molecule has. Its energies may be in {likely}: state potential.energy_unit = "{likely}", or '
+            f"Read as hartree, the potential {name} has a vibration at {highest:,.0f} cm-1 and is stiffer than any "
+            f'molecule. Its energies may be in {likely}: state potential.energy_unit = "{likely}", or '
             '"hartree" if the surface really is that stiff.'
         )
 

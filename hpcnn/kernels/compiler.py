@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -46,9 +46,17 @@ def kernel(function: Function, variant: str = "") -> Function:
     folder = cache_folder()
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        return numba.njit(cache=folder is not None, **OPTIONS)(function)
+        compiled: Any = numba.njit(cache=folder is not None, **OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = previous
+    save = compiled._cache.save_overload
+
+    def save_if_there_is_room(*arguments: Any) -> None:
+        with suppress(OSError):
+            save(*arguments)
+
+    compiled._cache.save_overload = save_if_there_is_room
+    return compiled
 
 
 def announce_compilation(say: Callable[[str], None]) -> AbstractContextManager[Any]:

@@ -29,6 +29,9 @@ class Potential(ABC):
     zero_hartree: float  # the source surface's own value at its minimum
     citation: str = ""
     fitting_error_hartree: float = 0.0  # mean absolute error on ground-state walkers
+    # The plausible error beyond the training region. Where it is set, the surface leaves 1 in its
+    # first scratch row for a walker out there, and otherwise 0.
+    outside_error_hartree: float = 0.0
     knows_minimum: bool = True  # if not, a job finds it and replaces `zero_hartree`, which shifts the energies
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 
 from hpcnn.analysis.harmonic import relax
 from hpcnn.errors import InputError
-from hpcnn.inputs import suggestion
+from hpcnn.inputs import expand_home, suggestion
 from hpcnn.molecule import Molecule, read_xyz
 from hpcnn.potentials import partridge_schwenke, qtip4pf
 from hpcnn.potentials.base import DATA, Potential
@@ -31,22 +31,24 @@ def load_potential(name_or_path: str | Path, geometry: str | Path | None = None)
     potential = _built_in(str(name_or_path))
     if geometry is None or potential.knows_minimum:
         return potential
-    return _from_nearest_minimum(potential, read_xyz(Path(geometry).expanduser()))
+    return _from_nearest_minimum(potential, read_xyz(expand_home(geometry)))
 
 
 def built_in_names() -> list[str]:
     return [*_ANALYTIC, *sorted(path.stem for path in DATA.glob("*.h5"))]
 
 
-def potential_from_settings(
-    settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None = None
+def load_for(
+    molecule: Molecule, settings: PotentialSettings, folder: Path, function: Callable[..., Any] | None = None
 ) -> Potential:
-    """A plug-in that does not list its atoms takes `elements`. `function` spares its import."""
+    """A plug-in that does not list its atoms takes the molecule's. `function` spares its import."""
+    if settings.data is not None:
+        raise InputError("potential.data has energies at fixed points only. Fit a network with `hpcnn surface` first.")
     if settings.name is not None:
-        return _built_in(settings.name)
+        return _built_in(settings.name).for_molecule(molecule)
     if settings.model is not None:
-        return _network(folder / Path(settings.model).expanduser(), settings.model)
-    return load_plug_in(settings, folder, elements, function)
+        return _network(folder / expand_home(settings.model), settings.model)
+    return load_plug_in(settings, folder, molecule.elements, function)
 
 
 def _built_in(typed: str) -> Potential:

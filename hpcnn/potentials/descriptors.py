@@ -1,49 +1,128 @@
 """Descriptors: one feature for each pair of atoms, in the order (0, 1), (0, 2), ... (1, 2), ..."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from hpcnn.kernels.compiler import Column, Table, physics
+from hpcnn.kernels.compiler import Column, Table, kernel, physics
+from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.maths import LOG2_E, exp2, for_each, sqrt, where
+from hpcnn.kernels.tiles import allocate_scratch, table, tile
+from hpcnn.molecule import atomic_numbers
+from hpcnn.potentials.base import gather_tile
 from hpcnn.potentials.geometry import squared_distance
 
-# name: (features are exp(-r / 2 bohr), not Zi Zj / r; atoms are sorted first)
-DESCRIPTORS = {
-    "coulomb": (False, False),
-    "sorted-coulomb": (False, True),
-    "exponential": (True, False),
-    "sorted-exponential": (True, True),
-}
-ROWS_PER_ATOM = 6
+DESCRIPTORS = ("exponential", "coulomb", "sorted-coulomb")
+
+# The head of the integer table. The two lengths tell a caller where tables of its own can follow.
+INTEGERS, FLOATS, _ATOMS, _EXPONENTIAL, _SORTED, _STAGES, _HEAD = range(7)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A choice among exchanges of atoms: the one that scores highest is made, if it scores above zero."""
+
+    permutations: np.ndarray  # (exchanges, pairs): where each feature then comes from
+    scores: np.ndarray  # (exchanges, pairs): times the features
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    name: str
+    elements: tuple[str, ...]
+    stages: tuple[Stage, ...] = ()  # these take all equivalent labellings of a geometry to the same one
+
+    @property
+    def size(self) -> int:
+        return len(self.elements) * (len(self.elements) - 1) // 2
+
+    @property
+    def work_rows(self) -> int:
+        return max(6 * len(self.elements), self.size)
+
+    def tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """The integers and floats for `describe`."""
+        charges = atomic_numbers(self.elements)
+        diagonal = 0.5 * charges**2.4
+        floats = np.concatenate([charges, diagonal**2, *(stage.scores.ravel() for stage in self.stages)])
+        body = [number for stage in self.stages for number in (len(stage.scores), *stage.permutations.T.ravel())]
+        flags = self.name == "exponential", self.name == "sorted-coulomb"
+        head = _HEAD + len(body), len(floats), len(charges), *flags, len(self.stages)
+        return np.array([*head, *body], np.int32), floats.astype(np.float32)
+
+    def features(self, geometries: np.ndarray) -> np.ndarray:
+        """(n, atoms, 3) in bohr to float32 (n, pairs), by the same code that DMC runs."""
+        result, work = np.empty((len(geometries), self.size), np.float32), multiple_of_three(self.size)
+        scratch = allocate_scratch(3 * len(self.elements) + work + self.work_rows)
+        _features(np.ascontiguousarray(geometries, dtype=np.float64), *self.tables(), scratch, work, result)
+        return result
+
+
+def multiple_of_three(least: int) -> int:
+    return -(-least // 3) * 3
 
 
 @physics
-def describe(x: Column, layout: Table, charges: Table, rows: Column, work: int) -> None:
-    """Write the features to the top of `rows`, using ROWS_PER_ATOM * atoms rows from `work` on.
+def describe(x: Column, layout: Table, numbers: Table, rows: Column, work: int) -> None:
+    """Write the features to the top of `rows`, using the work rows from `work` on.
 
-    `layout` starts with the number of atoms and the two flags of DESCRIPTORS. `work` is a
-    multiple of 3, so that the ordered copy of the walker can be indexed by atom.
+    `work` is a multiple of 3, so that an ordered copy of the walker there can be indexed by atom.
     """
-    atoms, exponential = layout[0], layout[1]
+    atoms, exponential = layout[_ATOMS], layout[_EXPONENTIAL]
     first, charge = work // 3, work + 3 * atoms
-    if layout[2]:
+    _order_atoms(x, atoms, layout[_SORTED], numbers, rows, work)
+    pairs = 0
+    for i in range(atoms):
+        for j in range(i + 1, atoms):
+            distance = sqrt(squared_distance(rows, first + i, first + j))
+            rows[pairs] = distance if exponential else rows[charge + i] * rows[charge + j] / distance
+            pairs += 1
+    for pair in range(pairs if exponential else 0):
+        rows[pair] = exp2(rows[pair] * np.float32(-LOG2_E / 2))
+    integer, number = _HEAD, 2 * atoms
+    for _ in range(layout[_STAGES]):
+        exchanges = layout[integer]
+        _exchange(rows, pairs, exchanges, layout, integer + 1, numbers, number, work)
+        integer, number = integer + 1 + exchanges * pairs, number + exchanges * pairs
+
+
+@physics
+def _exchange(
+    rows: Column, pairs: int, exchanges: int, layout: Table, sources: int, numbers: Table, scores: int, work: int
+) -> None:
+    """One Stage, whose permutations start at layout[sources] and whose scores at numbers[scores]."""
+    best, choice = for_each(rows[0], 0.0), for_each(rows[0], -1.0)
+    for exchange in range(exchanges):
+        score = for_each(best, 0.0)
+        for pair in range(pairs):
+            score += rows[pair] * numbers[scores + exchange * pairs + pair]
+        best, choice = where(score > best, score, best), where(score > best, np.float32(exchange), choice)
+    for pair in range(pairs):
+        rows[work + pair] = rows[pair]
+    for pair in range(pairs):
+        value = rows[work + pair]
+        for exchange in range(exchanges):
+            source = layout[sources + pair * exchanges + exchange]
+            if source != pair:
+                value = where(choice == np.float32(exchange), rows[work + source], value)
+        rows[pair] = value
+
+
+@physics
+def _order_atoms(x: Column, atoms: int, sort: int, charges: Table, rows: Column, work: int) -> None:
+    """Copy the coordinates, then the charges, to `work`: as they are, or sorted."""
+    charge = work + 3 * atoms
+    if sort:
         _rank_atoms(x, atoms, charges, rows, charge + atoms)
     for place in range(atoms):
         px, py, pz = x[3 * place], x[3 * place + 1], x[3 * place + 2]
         z = for_each(px, charges[place])
-        for atom in range(atoms if layout[2] else 0):
+        for atom in range(atoms if sort else 0):
             here = rows[charge + atoms + atom] == np.float32(place)
             px, py = where(here, x[3 * atom], px), where(here, x[3 * atom + 1], py)
             pz, z = where(here, x[3 * atom + 2], pz), where(here, charges[atom], z)
         rows[work + 3 * place], rows[work + 3 * place + 1], rows[work + 3 * place + 2] = px, py, pz
         rows[charge + place] = z
-    feature = 0
-    for i in range(atoms):
-        for j in range(i + 1, atoms):
-            distance = sqrt(squared_distance(rows, first + i, first + j))
-            rows[feature] = distance if exponential else rows[charge + i] * rows[charge + j] / distance
-            feature += 1
-    for row in range(feature if exponential else 0):
-        rows[row] = exp2(rows[row] * np.float32(-LOG2_E / 2))
 
 
 @physics
@@ -72,6 +151,14 @@ def _rank_atoms(x: Column, atoms: int, charges: Table, rows: Column, rank: int) 
         rows[rank + i] = place
 
 
-def charge_table(atomic_numbers: np.ndarray) -> np.ndarray:
-    """The nuclear charges, then the squared diagonal of the Coulomb matrix."""
-    return np.concatenate([atomic_numbers, (0.5 * atomic_numbers**2.4) ** 2])
+@kernel
+def _features(
+    geometries: np.ndarray, layout: np.ndarray, numbers: np.ndarray, scratch: np.ndarray, work: int, result: np.ndarray
+) -> None:
+    top = 3 * geometries.shape[1] * WIDTH
+    for start in range(0, len(geometries), WIDTH):
+        count = gather_tile(geometries, start, scratch)
+        describe(tile(scratch, 0), table(layout), table(numbers), tile(scratch, top), work)
+        for walker in range(count):
+            for feature in range(result.shape[1]):
+                result[start + walker, feature] = scratch[top + feature * WIDTH + walker]

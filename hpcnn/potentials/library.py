@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 
 from hpcnn.errors import InputError
+from hpcnn.inputs import expand_home
 from hpcnn.kernels.compiler import kernel
 from hpcnn.kernels.lanes import instruction
 from hpcnn.potentials.settings import MOST_ARGUMENTS, PotentialSettings
@@ -25,7 +26,7 @@ class Routine:
 
     def __init__(self, settings: PotentialSettings, folder: Path) -> None:
         assert settings.library is not None and settings.symbol is not None
-        path = (folder / Path(settings.library).expanduser()).resolve()
+        path = (folder / expand_home(settings.library)).resolve()
         if not path.is_file():
             raise InputError(f"There is no file {path}, which potential.library names.")
         self._address = _find_symbol(path, settings.symbol, "symbol")

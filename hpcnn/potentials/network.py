@@ -1,83 +1,56 @@
 """A model as per-walker physics: descriptor, dense layers and output transform, fused."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from hpcnn.kernels import dense
-from hpcnn.kernels.compiler import Column, Table, Value, kernel, physics
-from hpcnn.kernels.lanes import WIDTH
-from hpcnn.kernels.maths import LOG2_E, exp2, where
-from hpcnn.kernels.tiles import allocate_scratch, table, tile
-from hpcnn.molecule import atomic_numbers
-from hpcnn.potentials.base import CompiledPotential, gather_tile
-from hpcnn.potentials.descriptors import DESCRIPTORS, ROWS_PER_ATOM, charge_table, describe
-from hpcnn.potentials.model import LOG_SHIFT_CM1, Model
+from hpcnn.kernels.compiler import Column, Table, Value, physics
+from hpcnn.kernels.maths import LOG2_E, exp2, for_each, where
+from hpcnn.potentials.base import CompiledPotential
+from hpcnn.potentials.descriptors import FLOATS, INTEGERS, describe, multiple_of_three
+from hpcnn.potentials.model import Model
 from hpcnn.units import CM1_PER_HARTREE
 
-# The layout table starts with the descriptor's three entries.
-_ATOMS, _LOGARITHMIC, _WIDEST, _HIDDEN_LAYERS, _SIZES = 0, 3, 4, 5, 6
+# The integers that follow the descriptor's.
+_LOGARITHMIC, _WIDEST, _HIDDEN_LAYERS, _SIZES = range(4)
+# For a model that does not state how wrong it is outside its training region.
+_OUTSIDE_ERROR_CM1 = 10000.0
 
 
 @physics
 def energy(x: Column, layout: Table, numbers: Table, scratch: Column) -> Value:
-    """`numbers` holds the descriptor's charge table, the centre of each feature, then the layers."""
-    widest, features, centre = layout[_WIDEST], layout[_SIZES], 2 * layout[_ATOMS]
+    """After the descriptor's floats come the transform's two, each feature's centre and range, then the layers."""
+    own, at = layout[INTEGERS], layout[FLOATS] + 2
+    widest = layout[own + _WIDEST]
     describe(x, layout, numbers, scratch, 2 * widest)
-    for feature in range(features):
-        scratch[feature] = scratch[feature] - numbers[centre + feature]
-    output = dense.evaluate(scratch, widest, layout, _SIZES, layout[_HIDDEN_LAYERS], numbers, centre + features)
-    if layout[_LOGARITHMIC]:
-        output = where(output < np.float32(0.0), np.float32(0.0), output)
-        output = exp2(output * np.float32(LOG2_E)) - np.float32(LOG_SHIFT_CM1)
-    return output * np.float32(1 / CM1_PER_HARTREE)
+    outside = for_each(x[0], 0.0)
+    for feature in range(layout[own + _SIZES]):
+        value = scratch[feature]
+        outside = where((value < numbers[at + 1]) | (value > numbers[at + 2]), np.float32(1.0), outside)
+        scratch[feature] = value - numbers[at]
+        at += 3
+    output = dense.evaluate(scratch, widest, layout, own + _SIZES, layout[own + _HIDDEN_LAYERS], numbers, at)
+    floor, shift = numbers[layout[FLOATS]], numbers[layout[FLOATS] + 1]
+    output = where(output < floor, floor, output)
+    if layout[own + _LOGARITHMIC]:
+        output = exp2(output * np.float32(LOG2_E))
+    scratch[0] = outside
+    return (output - shift) * np.float32(1 / CM1_PER_HARTREE)
 
 
 def network_potential(model: Model, name: str) -> CompiledPotential:
     sizes, layers = dense.pack(model.weights, model.biases)
-    atoms, widest = len(model.elements), _multiple_of_three(max(sizes))
-    layout = [atoms, *DESCRIPTORS[model.descriptor], model.transform == "shifted-log", widest, len(sizes) - 1, *sizes]
+    integers, floats = model.descriptor.tables()
+    inputs = np.vstack([model.centre, model.region]).T.ravel()
+    widest = multiple_of_three(max(sizes))
     return CompiledPotential(
         name=name,
-        elements=model.elements,
+        elements=model.descriptor.elements,
         zero_hartree=model.zero_hartree,
         citation=model.provenance.get("citation", ""),
         fitting_error_hartree=model.provenance.get("ground_state_mae_cm1", 0.0) / CM1_PER_HARTREE,
+        outside_error_hartree=model.provenance.get("outside_error_cm1", _OUTSIDE_ERROR_CM1) / CM1_PER_HARTREE,
         surface=energy,
-        layout=np.array(layout, np.int32),
-        numbers=np.concatenate([charge_table(atomic_numbers(model.elements)), model.centre, layers], dtype=np.float32),
-        scratch_rows=2 * widest + ROWS_PER_ATOM * atoms,
+        layout=np.array([*integers, model.transform.logarithmic, widest, len(sizes) - 1, *sizes], np.int32),
+        numbers=np.concatenate([floats, model.transform[1:], inputs, layers], dtype=np.float32),
+        scratch_rows=2 * widest + model.descriptor.work_rows,
     )
-
-
-def features(descriptor: str, elements: Sequence[str], geometries: np.ndarray) -> np.ndarray:
-    """(n, atoms, 3) in bohr to (n, pairs), by the same code that DMC runs."""
-    atoms = len(elements)
-    result = np.empty((len(geometries), atoms * (atoms - 1) // 2))
-    work = _multiple_of_three(result.shape[1])
-    _features(
-        np.ascontiguousarray(geometries, dtype=np.float64),
-        np.array([atoms, *DESCRIPTORS[descriptor]], np.int32),
-        charge_table(atomic_numbers(elements)).astype(np.float32),
-        allocate_scratch((3 + ROWS_PER_ATOM) * atoms + work),
-        work,
-        result,
-    )
-    return result
-
-
-def _multiple_of_three(least: int) -> int:
-    return -(-least // 3) * 3
-
-
-@kernel
-def _features(
-    geometries: np.ndarray, layout: np.ndarray, charges: np.ndarray, scratch: np.ndarray, work: int, result: np.ndarray
-) -> None:
-    top = 3 * geometries.shape[1] * WIDTH
-    for start in range(0, len(geometries), WIDTH):
-        count = gather_tile(geometries, start, scratch)
-        describe(tile(scratch, 0), table(layout), table(charges), tile(scratch, top), work)
-        for walker in range(count):
-            for feature in range(result.shape[1]):
-                result[start + walker, feature] = scratch[top + feature * WIDTH + walker]

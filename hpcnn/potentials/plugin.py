@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from hpcnn.errors import InputError
-from hpcnn.inputs import suggestion
+from hpcnn.inputs import expand_home, suggestion
 from hpcnn.molecule import identify
 from hpcnn.potentials.base import Potential
 from hpcnn.potentials.library import Routine
 from hpcnn.potentials.settings import PotentialSettings
-from hpcnn.units import ENERGY_UNITS_PER_HARTREE, LENGTH_UNITS_PER_BOHR
+from hpcnn.units import CM1_PER_HARTREE, ENERGY_UNITS_PER_HARTREE, LENGTH_UNITS_PER_BOHR
+
+_COARSEST = 1 / CM1_PER_HARTREE
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,6 +29,7 @@ class PlugInPotential(Potential):
 
     function: Callable[..., Any]
     settings: PotentialSettings
+    arguments: tuple[Any, ...] = ()
     knows_minimum: bool = False
 
     @property
@@ -34,11 +37,10 @@ class PlugInPotential(Potential):
         return self.settings.energy_unit is None
 
     def _evaluate(self, geometries: np.ndarray) -> np.ndarray:
-        arguments = (self.settings.arguments,) if isinstance(self.settings.arguments, dict) else ()
         try:
             # The product is a copy, which the function is free to change.
             returned = self.function(
-                geometries * LENGTH_UNITS_PER_BOHR[self.settings.length_unit or "bohr"], *arguments
+                geometries * LENGTH_UNITS_PER_BOHR[self.settings.length_unit or "bohr"], *self.arguments
             )
             energies = np.asarray(returned)
         except (Exception, SystemExit) as error:
@@ -54,6 +56,15 @@ class PlugInPotential(Potential):
                 f"{geometries.shape}; it must return one energy for each geometry, shape ({len(geometries)},)."
             )
         per_hartree = ENERGY_UNITS_PER_HARTREE[self.settings.energy_unit or "hartree"]
+        if (
+            energies.dtype.kind == "f"
+            and energies.itemsize < 8
+            and np.spacing(np.abs(energies).min()) / per_hartree > _COARSEST
+        ):
+            raise InputError(
+                f"The potential {self.name} returned {energies.dtype} energies near {np.abs(energies).min():.4g}, whose "
+                "rounding would spoil the result. Return float64, or subtract the minimum before rounding."
+            )
         return np.divide(energies, per_hartree, dtype=np.float64) - self.zero_hartree
 
 
@@ -70,6 +81,8 @@ def load_plug_in(
         zero_hartree=0.0,
         function=function,
         settings=settings,
+        # A copy, or a function that keeps notes in it would change the stored input.
+        arguments=(dict(settings.arguments),) if isinstance(settings.arguments, dict) else (),
     )
 
 
@@ -77,7 +90,7 @@ def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
     file, _, name = reference.rpartition(":")
     if not file or not name.isidentifier():
         raise InputError(f'potential.python must have the form "file.py:function", not {reference!r}.')
-    path = (folder / Path(file).expanduser()).resolve()
+    path = (folder / expand_home(file)).resolve()
     if not path.is_file():
         raise InputError(f"There is no file {path}, which potential.python names.")
     loader = importlib.machinery.SourceFileLoader(f"hpcnn_plugin_{path.stem}", str(path))
@@ -85,8 +98,7 @@ def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
     assert specification is not None
     module = sys.modules[loader.name] = importlib.util.module_from_spec(specification)
     # The file may import its neighbours and open its data by relative paths, as under PyVibDMC.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
     try:
         with contextlib.chdir(path.parent):
             # From the source: cached bytecode can miss an edit made within the same second.
@@ -96,7 +108,12 @@ def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
         raise InputError(f"{path} has no function {name!r}. {suggestion(name, list(functions)) if functions else ''}")
-    return functions[name]
+
+    def in_its_folder(*arguments: Any) -> Any:
+        with contextlib.chdir(path.parent):
+            return functions[name](*arguments)
+
+    return in_its_folder
 
 
 def _describe(error: BaseException) -> str:

@@ -6,7 +6,7 @@ from hpcnn.inputs import Settings, suggestion
 
 MOST_ARGUMENTS = 8  # as many as ARM passes in registers
 _ARGUMENT_NAMES = ["coordinates", "energy", "count", "atoms", "gradient"]
-_PLUG_IN_KEYS = ("atoms", "energy_unit", "length_unit", "arguments")
+_SOURCE_KEYS = ("atoms", "energy_unit", "length_unit")
 _LIBRARY_KEYS = ("symbol", "array_order", "integers", "initialise")
 
 
@@ -15,7 +15,8 @@ class PotentialSettings(Settings, frozen=True):
     model: str | None = None
     python: str | None = None
     library: str | None = None
-    # These describe a Python function or a library's routine.
+    data: str | list[str] | None = None
+    # These describe a Python function, a library's routine or, but for the last, data.
     atoms: list[str] | None = None
     energy_unit: Literal["hartree", "ev", "kcal/mol", "kj/mol", "cm-1"] | None = None
     length_unit: Literal["bohr", "angstrom"] | None = None
@@ -27,16 +28,21 @@ class PotentialSettings(Settings, frozen=True):
     initialise: str | None = None
 
     def __post_init__(self) -> None:
-        if [self.name, self.model, self.python, self.library].count(None) != 3:
-            raise ValueError("give exactly one of name, model, python and library.")
+        if [self.name, self.model, self.python, self.library, self.data].count(None) != 4 or self.data in ("", []):
+            raise ValueError("give exactly one of name, model, python, library and data.")
         if self.library is not None:
             self._check_routine()
             return
         self._refuse(_LIBRARY_KEYS, "a library")
         if self.python is None:
-            self._refuse(_PLUG_IN_KEYS, "a python potential or a library")
+            self._refuse(("arguments",), "a python potential or a library")
+        if self.python is None and self.data is None:
+            self._refuse(_SOURCE_KEYS, "a python potential, a library or data")
         if isinstance(self.arguments, list):
             raise ValueError("the arguments of a python potential must be a table.")
+
+    def data_patterns(self) -> list[str]:
+        return [self.data] if isinstance(self.data, str) else self.data or []
 
     def routine_arguments(self) -> list[str | int]:
         given = ["coordinates", "energy"] if self.arguments is None else self.arguments

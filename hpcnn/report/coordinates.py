@@ -5,13 +5,10 @@ from collections.abc import Iterable
 from itertools import combinations
 
 import numpy as np
-import periodictable
 
+from hpcnn.analysis.bonds import bonds
 from hpcnn.molecule import Molecule
 from hpcnn.units import ANGSTROM_PER_BOHR
-
-_LONGEST_BOND = 1.3  # times the sum of the covalent radii
-_UNLISTED_RADIUS_ANGSTROM = 1.7  # the table ends at curium
 
 
 def pairs(molecule: Molecule) -> dict[str, np.ndarray]:
@@ -20,11 +17,10 @@ def pairs(molecule: Molecule) -> dict[str, np.ndarray]:
 
 def bonded_triples(molecule: Molecule, geometry: np.ndarray) -> dict[str, np.ndarray]:
     """An end, the centre and the other end, for each two bonds that meet in `geometry`."""
-    elements = map(periodictable.elements.symbol, molecule.elements)
-    radii = np.array([element.covalent_radius or _UNLISTED_RADIUS_ANGSTROM for element in elements])
-    lengths = np.linalg.norm(geometry[:, None] - geometry, axis=2) * ANGSTROM_PER_BOHR
-    bonded = (lengths < _LONGEST_BOND * (radii[:, None] + radii)) & ~np.eye(len(radii), dtype=bool)
-    triples = ((a, centre, b) for centre, row in enumerate(bonded) for a, b in combinations(np.flatnonzero(row), 2))
+    bonded = bonds(molecule.elements, geometry)
+    triples = (
+        (a, centre, b) for centre, row in enumerate(bonded) for a, b in combinations(np.flatnonzero(row).tolist(), 2)
+    )
     return _by_isotopes(molecule, triples)
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -13,8 +12,8 @@ from hpcnn.analysis.wavefunction import FEWEST_SNAPSHOTS, projection
 from hpcnn.dmc.output import OUTPUT, TRACES, Header, read_header, read_snapshots, read_traces
 from hpcnn.dmc.result import DmcResult
 from hpcnn.report import coordinates
-from hpcnn.report.page import Page, page_path
-from hpcnn.storage.files import reading
+from hpcnn.report.page import Page
+from hpcnn.report.sections import UNFINISHED, input_section, result_section
 from hpcnn.storage.parts import Parts
 from hpcnn.units import CM1_PER_HARTREE
 
@@ -22,31 +21,23 @@ _TRACE_POINTS, _BINS = 400, 40
 _NOTICEABLE_SHARE = 0.005
 
 
-def write_report(path: Path, output: Path | None = None) -> Path:
-    """Returns where the page went."""
-    header, output = read_header(path), page_path(path, output)
-    page = Page(f"Diffusion Monte Carlo: {path.name}")
-    _result(page, header.result)
+def compose(path: Path) -> Page:
+    header, page = read_header(path), Page(f"Diffusion Monte Carlo: {path.name}")
+    result_section(page, header.result, _warning(header.result))
     _traces(page, path, header)
     _wave_function(page, path, header)
-    _input(page, path)
-    page.write(output)
-    return output
+    input_section(page, path, OUTPUT)
+    return page
 
 
-def _result(page: Page, result: DmcResult) -> None:
-    page.heading("Result")
+def _warning(result: DmcResult) -> str:
     if result.failure:
-        page.warning(f"This job failed. {result.failure}")
-    elif not result.complete:
-        page.warning("This job is unfinished: it is running, or it stopped or failed after its last checkpoint.")
-    elif result.zpe_cm1 is not None and not result.converged:
-        page.warning("This job is not converged, so its energy and error bar should not be relied on.")
-    # The rows of `hpcnn show`, whose names fill the first 18 columns.
-    lines = str(msgspec.structs.replace(result, notes=(), failure=result.failure and "see above")).split("\n")
-    page.table((line[:18].strip(), line[18:].strip()) for line in lines)
-    for note in result.notes:
-        page.paragraph(note)
+        return "This job failed."
+    if not result.complete:
+        return UNFINISHED
+    if result.zpe_cm1 is not None and not result.converged:
+        return "This job is not converged, so its energy and error bar should not be relied on."
+    return ""
 
 
 def _traces(page: Page, path: Path, header: Header) -> None:
@@ -138,16 +129,3 @@ def _projection(
         axes.errorbar(centres, density, error, color="C0", linewidth=1, ecolor="0.15", capsize=1.5)
         axes.vlines(np.unique(at_minimum.round(3)), 0, 0.08 * density.max(), color="C3")
         axes.set(xlabel=f"{name} ({unit})", ylabel=f"Probability per {unit}", ylim=(0, None))
-
-
-def _input(page: Page, path: Path) -> None:
-    with reading(path, OUTPUT) as file:
-        stored, versions = file.attributes("input"), file.attributes("versions")
-    page.heading("Input")
-    if stored["text"]:
-        page.listing(stored["text"])
-    else:
-        page.paragraph("This job was given as a dictionary. With every default filled in, it is:")
-        page.listing(msgspec.json.format(stored["resolved"]))
-    page.heading("Versions")
-    page.table(versions.items())

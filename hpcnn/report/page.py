@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from html import escape
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hpcnn.errors import InputError, JobError
+from hpcnn.errors import InputError
+from hpcnn.storage.files import replacing
 
 _CSS = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 60rem; margin: 2rem auto;
@@ -82,14 +83,8 @@ class Page:
         )
 
     def write(self, path: Path) -> None:
-        temporary = path.with_name(path.name + ".tmp")
-        try:
+        with replacing(path) as temporary:
             temporary.write_text(self.html(), encoding="utf-8", errors="replace")
-            temporary.replace(path)
-        except OSError as error:
-            with suppress(OSError):
-                temporary.unlink()
-            raise JobError(f"Could not write {path}: {error.strerror}.") from error
 
 
 def page_path(source: Path, wanted: Path | None) -> Path:

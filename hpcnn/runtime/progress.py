@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TextIO
@@ -19,9 +21,12 @@ class Progress:
 
     def say(self, line: str) -> None:
         if self._stream:
-            print(line, file=self._stream, flush=True)
+            with suppress(OSError):  # a full or closed log is no reason to lose the job
+                print(line, file=self._stream, flush=True)
 
-    def start(self, done: int, total: int) -> None:
+    @contextmanager
+    def counting(self, done: int, total: int) -> Iterator[None]:
+        """Within this block, `update` reports on the steps from `done` to `total`."""
         self._first, self._total = done, total
         self._started = time.monotonic()
         self._next_line = _FIRST_LINE_SECONDS
@@ -38,7 +43,8 @@ class Progress:
                 redirect_stderr=False,
             )
             self._task = self._bar.add_task("", total=total, completed=done)
-            self._bar.start()
+        with self._bar or nullcontext():
+            yield
 
     def update(self, done: int, status: str) -> None:
         elapsed = time.monotonic() - self._started
@@ -49,10 +55,6 @@ class Progress:
         elif elapsed >= self._next_line:
             self.say(line)
             self._next_line = elapsed + min(max(elapsed / 4, _FIRST_LINE_SECONDS), _LONGEST_SILENCE_SECONDS)
-
-    def stop(self) -> None:
-        if self._bar:
-            self._bar.stop()
 
 
 def _reaches_terminal(stream: TextIO) -> bool:

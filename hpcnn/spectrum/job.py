@@ -1,13 +1,13 @@
 """The levels job from input to result."""
 
-from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcnn.dmc.request import Draft, Source, given_function
-from hpcnn.dmc.system import System, build_system
+from hpcnn.dmc.settings import DmcInput
+from hpcnn.dmc.system import System, prepare_system
+from hpcnn.draft import Draft, Source, given_function
 from hpcnn.errors import InputError
 from hpcnn.spectrum.result import Level, LevelsResult
 from hpcnn.units import CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
@@ -23,9 +23,10 @@ def levels(source: Source, *, count: int = 10) -> LevelsResult:
     """The lowest `count` J = 0 levels of the triatomic in a TOML file, or in a dictionary of the same tables."""
     if not isinstance(count, Integral) or not 1 <= count <= MOST_LEVELS:
         raise InputError(f"The count of levels must be a whole number from 1 to {MOST_LEVELS}, not {count!r}.")
-    # With `overwrite`, a DMC output that the input names is not opened. Nothing is written.
-    request = Draft(source).resolve(overwrite=True)
-    molecule, settings = request.molecule, request.input.potential
+    draft = Draft(source, DmcInput, "dmc")
+    molecule, settings = draft.molecule, draft.typed.potential
+    if draft.typed.molecule.isotopologues:
+        raise InputError("Levels are found for one molecule at a time. Leave molecule.isotopologues out.")
     if len(molecule.symbols) != 3:
         raise InputError(
             f"Levels are found for three atoms only, and the geometry has {len(molecule.symbols)}. "
@@ -33,12 +34,10 @@ def levels(source: Source, *, count: int = 10) -> LevelsResult:
         )
     # These bring in SciPy and Numba, which a mistake in the input should not have to wait for.
     from hpcnn.analysis.levels import solve
-    from hpcnn.potentials.catalogue import potential_from_settings
+    from hpcnn.potentials.catalogue import load_for
 
-    potential = potential_from_settings(settings, request.folder, molecule.elements, given_function(source))
-    plug_in = settings.python is not None
-    system = build_system(molecule, potential, find_zero=plug_in, check_unit=plug_in and not settings.energy_unit)
-    zeroed = replace(potential, zero_hartree=system.zero_hartree)
+    potential = load_for(molecule, settings, draft.folder, given_function(source))
+    zeroed, system = prepare_system(molecule, potential)
     masses = molecule.masses_amu * ELECTRON_MASSES_PER_AMU
     spectrum = solve(lambda x: zeroed.energies(x[:, system.order]), system.minimum, masses, count, system.floor_hartree)
     return _result(system, spectrum)

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from hpcnn.results import Result
+
 
 class Level(msgspec.Struct, frozen=True, kw_only=True):
     energy_cm1: float  # above the potential's minimum
@@ -21,27 +23,22 @@ class Level(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class LevelsResult(msgspec.Struct, frozen=True, kw_only=True):
-    atoms: tuple[str, ...]
-    potential: str
+class LevelsResult(Result, frozen=True, kw_only=True):
     linear: bool
     modes: tuple[str, ...]  # what each of a level's quanta counts
     basis_sizes: tuple[int, int]
     converged: bool  # every level is
     zpe_cm1: float
     levels: tuple[Level, ...]
-    notes: tuple[str, ...]
 
-    def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self)).decode()
-
-    def __str__(self) -> str:
-        rows = {
-            "Molecule": f"{' '.join(self.atoms)} on {self.potential}, {'linear' if self.linear else 'bent'}, J = 0",
+    def rows(self) -> dict[str, str]:
+        return {
+            "Molecule": f"{super().rows()['Molecule']}, {'linear' if self.linear else 'bent'}, J = 0",
             "Quanta": ", ".join(self.modes),
             "Basis": f"{self.basis_sizes[1]:,} functions; the error is the change from {self.basis_sizes[0]:,}",
             "Zero-point energy": f"{self.zpe_cm1:.2f} cm-1" + ("" if self.levels[0].converged else "  NOT CONVERGED"),
         }
+
+    def details(self) -> list[str]:
         heading = f"{'Level, cm-1':<12}{'Energy':>10}{'Excitation':>12}{'Error':>11}{'Weight':>8}"
-        header = (f"{name:<18} {text}" for name, text in rows.items())
-        return "\n".join([*header, "", heading, *map(str, self.levels), *self.notes])
+        return ["", heading, *map(str, self.levels)]

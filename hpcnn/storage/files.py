@@ -1,6 +1,8 @@
 """HDF5 files that name their format and version, carry checksums, and are replaced atomically."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,7 +44,7 @@ class File:
         for length in reversed(shape):
             chunks.append(max(1, min(length, room)))
             room //= chunks[-1]
-        checked = {"chunks": tuple(reversed(chunks)), "fletcher32": True} if all(shape) else {}
+        checked = {"chunks": tuple(reversed(chunks)), "fletcher32": True} if shape and all(shape) else {}
         dataset = self._handle.create_dataset(name, shape, dtype, **checked)
         if unit:
             dataset.attrs["unit"] = unit
@@ -71,41 +73,67 @@ class File:
 
 
 @contextmanager
-def reading(path: Path, expected: Format) -> Iterator[File]:
-    """Open a file without locking it, which Lustre and NFS may refuse."""
+def reading_foreign(path: Path, description: str) -> Iterator[File]:
+    """Open any HDF5 file, without locking it, which Lustre and NFS may refuse."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
         with h5py.File(path, "r", locking=False) as handle:
-            if str(handle.attrs.get("format")) != expected.name:
-                raise InputError(f"{path} is not {expected.description}.")
-            if handle.attrs["format_version"] > expected.version:
-                raise InputError(
-                    f"{path} has format version {handle.attrs['format_version']}, from hpcnn "
-                    f"{handle.attrs['hpcnn_version']}; this hpcnn reads up to {expected.version}. Upgrade hpcnn."
-                )
             yield File(handle)
     except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged, or is not {expected.description}: {error}") from error
+        raise InputError(f"{path} is damaged, or is not {description}: {error}") from error
+
+
+@contextmanager
+def reading(path: Path, expected: Format) -> Iterator[File]:
+    with reading_foreign(path, expected.description) as file:
+        header = file.attributes("/")
+        if str(header.get("format")) != expected.name:
+            hint = " `hpcnn import` converts a Keras model." * ("keras_version" in header)
+            raise InputError(f"{path} is not {expected.description}.{hint}")
+        if header["format_version"] > expected.version:
+            raise InputError(
+                f"{path} has format version {header['format_version']}, from hpcnn "
+                f"{header['hpcnn_version']}; this hpcnn reads up to {expected.version}. Upgrade hpcnn."
+            )
+        yield file
+
+
+def format_name(path: Path) -> str:
+    with reading_foreign(path, "the output of an hpcnn job") as file:
+        return str(file.attributes("/").get("format"))
 
 
 @contextmanager
 def writing(path: Path, kind: Format) -> Iterator[File]:
-    """Write under a temporary name, and rename only once everything is on the disk."""
+    # Without a chunk cache a failed write raises at once, not while HDF5 closes the file.
+    with (
+        replacing(path) as temporary,
+        h5py.File(temporary, "w", locking=False, libver=("v110", "v110"), rdcc_nbytes=0) as handle,
+    ):
+        handle.attrs.update(format=kind.name, format_version=kind.version, hpcnn_version=__version__)
+        yield File(handle)
+
+
+def amend(path: Path, group: str, attributes: Mapping[str, Any]) -> None:
+    with replacing(path) as temporary, h5py.File(shutil.copy(path, temporary), "r+", locking=False) as handle:
+        File(handle).annotate(group, attributes)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name to write to, which is renamed only once everything is on the disk."""
     temporary = path.with_name(path.name + ".tmp")
     try:
-        # Without a chunk cache a failed write raises at once, not while HDF5 closes the file.
-        with h5py.File(temporary, "w", locking=False, libver=("v110", "v110"), rdcc_nbytes=0) as handle:
-            handle.attrs.update(format=kind.name, format_version=kind.version, hpcnn_version=__version__)
-            yield File(handle)
+        yield temporary
         _synchronise(temporary)
         temporary.replace(path)
         with suppress(OSError):  # some file systems cannot synchronise a folder
             _synchronise(path.parent)
     except (OSError, RuntimeError) as error:
-        cause = next(
-            (os.strerror(e.errno) for e in (error, error.__context__) if isinstance(e, OSError) and e.errno), error
-        )
+        # HDF5 often has the number only in its text.
+        number = re.search(r"errno\W+(\d+)", f"{error} {error.__context__}", re.IGNORECASE)
+        cause = os.strerror(int(number[1])) if number else error
         raise JobError(f"Could not write {path}: {cause}. What was saved before is unchanged.") from error
     finally:
         with suppress(OSError):

@@ -1,138 +1,129 @@
-"""Fits a small network to energies: Adam to find a basin, then Levenberg-Marquardt to reach its floor."""
-
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+"""Fits a network to energies, in steps that can stop and resume."""
 
 import numpy as np
 import torch
 
-from hpcnn.potentials.model import LOG_SHIFT_CM1, Model
-from hpcnn.potentials.network import features
+from hpcnn.errors import InputError
+from hpcnn.potentials.descriptors import Descriptor
+from hpcnn.potentials.model import PAPER_TRANSFORM, Model, Transform
+from hpcnn.surface.layers import Layers
+from hpcnn.surface.samples import Samples
+from hpcnn.surface.settings import SurfaceSettings
+from hpcnn.surface.soap import Soap
 from hpcnn.units import CM1_PER_HARTREE
 
-# Errors count less, in proportion, above this energy.
-_RELEVANT_CM1 = 15000.0
-# Large weights would cancel each other, which float32 kernels and extrapolation both suffer from.
-_WEIGHT_DECAY = 1e-12
-_ADAM_BATCH, _JACOBIAN_BATCH = 256, 4096
+_WARM_UP_STEPS = 200
+# In median training energies. Errors count less above the first. Above the second, any high value will do.
+_RELEVANT, _CEILING = 2.0, 50.0
 
 
-class Network:
-    """Swish layers whose parameters are one flat vector."""
+def training_device(wanted: str) -> str:
+    if wanted == "gpu" and not torch.cuda.is_available():
+        raise InputError('surface.device is "gpu", but PyTorch sees none. Install a CUDA build of it, or use "cpu".')
+    return "gpu" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.shapes = [(outputs, inputs + 1) for inputs, outputs in pairwise(sizes)]
 
-    def initial(self, generator: torch.Generator) -> torch.Tensor:
-        layers = (
-            torch.randn(shape, generator=generator, dtype=torch.float64) / shape[1] ** 0.5 for shape in self.shapes
+class Trainer:
+    """Inputs are whitened and outputs scaled by the first samples; `add` brings more without changing that."""
+
+    def __init__(self, descriptor: Descriptor, samples: Samples, settings: SurfaceSettings, alone: bool = True) -> None:
+        """Unless it is `alone`, other ranks are waiting on the other cores."""
+        if not alone:
+            torch.set_num_threads(1)
+        self._descriptor, self._settings, self._linear = descriptor, settings, settings.preset != "paper"
+        self._device = "cuda" if training_device(settings.device) == "gpu" else "cpu"
+        typical = samples.thinned(200_000)
+        features = descriptor.features(typical.geometries)
+        self._centre = features.mean(axis=0, dtype=np.float64)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(features.T)))
+        # The symmetric root, since another machine may choose other signs for the axes when it resumes.
+        self._whitening = axes / np.sqrt(variances + 1e-6 * variances.max()) @ axes.T
+        self._median = float(np.median(typical.energies))
+        outputs = self._outputs(typical.energies)
+        self._offset, self._scale = float(outputs.mean()), float(outputs.std())
+        self._region = np.stack([features[0], features[0]])
+        self._data = torch.empty(0, descriptor.size + 1, device=self._device)
+        self.add(samples)
+
+        self._network = Layers([descriptor.size, *settings.hidden, 1], settings.batch, settings.seed, self._device)
+        self._layers = self._network.matrices
+        self._optimiser = (Soap if self._linear else torch.optim.NAdam)(self._layers, lr=settings.learning_rate)
+
+    def add(self, samples: Samples, *, trusted: bool = True) -> None:
+        """Only `trusted` energies widen the training region."""
+        features = self._descriptor.features(samples.geometries)
+        seen = np.vstack([self._region, features]) if trusted else self._region
+        self._region = np.stack([seen.min(axis=0), seen.max(axis=0)])
+        rows = np.empty((len(samples), self._data.shape[1]), np.float32)
+        rows[:, :-1] = (features - self._centre) @ self._whitening
+        rows[:, -1] = (self._outputs(samples.energies) - self._offset) / self._scale
+        self._data = torch.cat([self._data, torch.from_numpy(rows).to(self._device)])
+
+    def step(self, number: int, share: float) -> torch.Tensor:
+        """Take step `number`, with that share of the learning rate. Returns the batch's errors, for `mean_error`."""
+        chosen = np.random.default_rng([self._settings.seed, number]).integers(
+            len(self._data), size=self._settings.batch
         )
-        return torch.cat([layer.ravel() for layer in layers])
+        batch = self._data.index_select(0, torch.from_numpy(chosen).to(self._device))
+        predicted, wanted = self._network.forward(batch[:, :-1]), batch[:, -1]
+        self._network.backward(self._slope(predicted, wanted) / len(wanted))
+        rate = self._settings.learning_rate * share * min(1, number / _WARM_UP_STEPS)
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+        return torch.stack([predicted, wanted])
 
-    def layers(self, parameters: torch.Tensor) -> list[torch.Tensor]:
-        """Each layer's weights, with its biases as the last column."""
-        pieces = parameters.split([rows * columns for rows, columns in self.shapes])
-        return [piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True)]
+    def mean_error(self, outputs: torch.Tensor) -> float:
+        """In cm-1."""
+        values = outputs * self._scale + self._offset
+        return float((values if self._linear else values.exp()).diff(dim=0).abs().mean())
 
-    def __call__(self, parameters: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-        for depth, layer in enumerate(self.layers(parameters)):
-            x = (torch.nn.functional.silu(x) if depth else x) @ layer[:, :-1].T + layer[:, -1]
-        return x[..., 0]
+    def _slope(self, predicted: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        """The derivative of each point's loss by its prediction."""
+        if not self._linear:  # squared errors, after a ReLU
+            return 2 * (predicted - wanted) * (predicted > -self._offset / self._scale)
+        # By the lower of the two, or a hole would be excused as a high-energy error.
+        height = (torch.minimum(predicted, wanted) * self._scale + self._offset) / (self._median * CM1_PER_HARTREE)
+        errors = (predicted - wanted) * (height < 0.999 * _CEILING)
+        # Quadratic for the better half and linear beyond, so that a flaw in the source does no harm.
+        bounded = errors / (errors.square() + errors.abs().median().square() + 1e-20).sqrt()
+        return bounded / (1 + (height.clamp(min=0) / _RELEVANT) ** 2) ** 0.5
 
+    def model(self) -> Model:
+        """The caller fills in the zero and the provenance."""
+        layers = [layer.cpu().double().numpy() for layer in self._layers]
+        weights, biases = [layer[:, :-1] for layer in layers], [layer[:, -1] for layer in layers]
+        weights[0] = weights[0] @ self._whitening
+        weights[-1], biases[-1] = weights[-1] * self._scale, biases[-1] * self._scale + self._offset
+        return Model(
+            descriptor=self._descriptor,
+            transform=Transform() if self._linear else PAPER_TRANSFORM,
+            centre=self._centre,
+            region=self._region,
+            weights=tuple(weights),
+            biases=tuple(biases),
+            zero_hartree=0.0,
+            provenance={},
+        )
 
-def fit(
-    elements: tuple[str, ...],
-    geometries: np.ndarray,
-    energies: np.ndarray,
-    *,
-    descriptor: str,
-    hidden: Sequence[int],
-    transform: str = "linear",
-    adam_steps: int,
-    newton_steps: int = 0,
-    seed: int,
-    report: Callable[[int, float], None] = lambda step, loss: None,
-) -> Model:
-    """Geometries in bohr, energies in hartree above the minimum. The caller fills in zero and provenance.
+    def state(self) -> dict[str, np.ndarray]:
+        """The layers and the optimiser's moments, by "layer/name"."""
+        return {
+            f"{depth}/{name}": value.cpu().numpy().copy()
+            for depth, layer in enumerate(self._layers)
+            for name, value in {"weights": layer, **self._optimiser.state[layer]}.items()
+        }
 
-    A Levenberg-Marquardt step costs points * parameters^2, so it suits a few thousand parameters at most.
-    """
-    described, cm1 = features(descriptor, elements, geometries), energies * CM1_PER_HARTREE
-    centre = described.mean(axis=0)
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(described.T)))
-    whitening = axes / np.sqrt(variances)
-    linear = transform == "linear"
-    outputs = cm1 if linear else np.log(cm1 + LOG_SHIFT_CM1)
-    importance = 1 / (1 + (cm1 / _RELEVANT_CM1) ** 2) if linear else np.ones_like(cm1)
-    x, y, scale = map(
-        torch.from_numpy, ((described - centre) @ whitening, (outputs - outputs.mean()) / outputs.std(), importance)
-    )
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        for key, value in state.items():
+            depth, name = key.split("/")
+            # Optimisers keep their scalars on the host.
+            layer, tensor = self._layers[int(depth)], torch.tensor(value, device=self._device if value.ndim else "cpu")
+            if name == "weights":
+                layer.copy_(tensor)
+            else:
+                self._optimiser.state[layer][name] = tensor
 
-    generator = torch.Generator().manual_seed(seed)
-    network = Network([x.shape[1], *hidden, 1])
-    parameters = _adam(network, network.initial(generator), (x, y, scale), adam_steps, generator)
-    parameters = _levenberg_marquardt(network, parameters, (x, y, scale), newton_steps, report)
-
-    layers = [layer.numpy() for layer in network.layers(parameters)]
-    weights, biases = [layer[:, :-1] for layer in layers], [layer[:, -1] for layer in layers]
-    weights[0] = weights[0] @ whitening.T
-    weights[-1], biases[-1] = weights[-1] * outputs.std(), biases[-1] * outputs.std() + outputs.mean()
-    return Model(
-        elements=elements,
-        descriptor=descriptor,
-        transform=transform,
-        centre=centre,
-        weights=tuple(weights),
-        biases=tuple(biases),
-        zero_hartree=0.0,
-        provenance={},
-    )
-
-
-def _adam(
-    network: Network, parameters: torch.Tensor, data: tuple[torch.Tensor, ...], steps: int, generator: torch.Generator
-) -> torch.Tensor:
-    parameters.requires_grad_()
-    optimiser = torch.optim.Adam([parameters])
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, max_lr=0.01, total_steps=steps)
-    for _ in range(steps):
-        batch = torch.randint(len(data[0]), (_ADAM_BATCH,), generator=generator)
-        x, y, scale = (array[batch] for array in data)
-        optimiser.zero_grad()
-        ((network(parameters, x) - y) * scale).square().mean().backward()
-        optimiser.step()
-        schedule.step()
-    return parameters.detach()
-
-
-def _levenberg_marquardt(
-    network: Network,
-    parameters: torch.Tensor,
-    data: tuple[torch.Tensor, ...],
-    steps: int,
-    report: Callable[[int, float], None],
-) -> torch.Tensor:
-    x, y, scale = data
-    gradients = torch.func.vmap(torch.func.grad_and_value(network), in_dims=(None, 0))
-
-    def loss_of(trial: torch.Tensor) -> float:
-        return float(((network(trial, x) - y) * scale).square().mean() + _WEIGHT_DECAY * trial.square().sum())
-
-    loss, damping = loss_of(parameters), 1e-3
-    for step in range(steps):
-        identity = torch.eye(len(parameters), dtype=torch.float64)
-        curvature, slope = _WEIGHT_DECAY * identity, _WEIGHT_DECAY * parameters
-        for inputs, wanted, scales in zip(*(array.split(_JACOBIAN_BATCH) for array in data), strict=True):
-            jacobian, values = gradients(parameters, inputs)
-            jacobian *= scales[:, None]
-            curvature += jacobian.T @ jacobian / len(x)
-            slope += jacobian.T @ ((values - wanted) * scales) / len(x)
-        while (
-            trial_loss := loss_of(trial := parameters - torch.linalg.solve(curvature + damping * identity, slope))
-        ) >= loss:
-            damping *= 2
-            if damping > 1e3:
-                return parameters
-        parameters, loss, damping = trial, trial_loss, damping / 3
-        report(step + 1, loss)
-    return parameters
+    def _outputs(self, energies: np.ndarray) -> np.ndarray:
+        if self._linear:
+            return np.minimum(energies, _CEILING * self._median) * CM1_PER_HARTREE
+        return np.log(np.maximum(energies * CM1_PER_HARTREE + PAPER_TRANSFORM.shift_cm1, 1))

@@ -1,0 +1,108 @@
+"""What all jobs on a molecule do with their input: read it, find the output, and compare with earlier work."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from hpcnn import inputs
+from hpcnn.errors import InputError
+from hpcnn.molecule import Molecule, load_molecule
+
+Source = str | Path | Mapping[str, Any]
+T = TypeVar("T")
+
+
+def given_function(source: Source) -> Callable[..., Any] | None:
+    """From Python, potential.python may be the function itself."""
+    table = source.get("potential") if isinstance(source, Mapping) else None
+    function = table.get("python") if isinstance(table, Mapping) else None
+    return function if callable(function) else None
+
+
+class Draft:
+    """The input as typed. The table named `job` is left unchecked, since stored values may complete it."""
+
+    def __init__(self, source: Source, schema: Any, job: str) -> None:
+        if isinstance(source, Mapping):
+            self.text, self.folder, self.stem, taken = "", Path.cwd(), job, []
+            if function := given_function(source):
+                name = getattr(function, "__name__", type(function).__name__)
+                source = {**source, "potential": {**source["potential"], "python": name}}
+            given = source
+        else:
+            path = Path(source)
+            self.text, self.folder, self.stem = inputs.read_text(path, "input file"), path.parent, path.stem
+            given, taken = inputs.parse_toml(self.text, path), [path]
+        self._job = job
+        self.tables = inputs.normalise(given, schema)
+        self.table = self.tables.pop(job, {})
+        if not isinstance(self.table, dict):
+            raise InputError(f"{job} must be a table, headed [{job}].")
+        self.typed = inputs.convert(self.tables, schema)
+        self.molecule = load_molecule(self.typed.molecule, self.folder)
+        potential = self.typed.potential
+        script = (potential.python or "").rpartition(":")[0]
+        names = (self.typed.molecule.geometry, potential.model, potential.library, script, *potential.data_patterns())
+        self._taken = taken + [self.folder / inputs.expand_home(name) for name in names if name]
+        self.output = self.claim("file", ".h5")
+
+    def claim(self, key: str, suffix: str) -> Path:
+        """The path in that key of [output], or else the input's name with the suffix."""
+        path = self.folder / inputs.expand_home(getattr(self.typed.output, key) or self.stem + suffix)
+        if path.is_dir() or path.resolve() in [taken.resolve() for taken in self._taken]:
+            raise InputError(f"The output, {path}, is a folder or one of the job's inputs. Change output.{key}.")
+        self._taken.append(path)
+        return path.resolve() if path.is_symlink() else path
+
+    def earlier(self, read: Callable[[Path], T], overwrite: bool) -> T | None:
+        """What the output file holds, unless that is to be discarded."""
+        try:
+            return read(self.output) if self.output.exists() and not overwrite else None
+        except InputError as error:
+            raise InputError(f"{error} Choose another output.file, or replace it with --overwrite.") from error
+
+    def differences(self, molecule: Molecule, stored: Any, resolved: Any, adjustable: tuple[str, ...]) -> Iterator[str]:
+        """How the `resolved` input differs from the `stored` one, which was for `molecule`."""
+        yield from _molecule_differences(molecule, self.molecule)
+        old, new = (msgspec.to_builtins(getattr(one, self._job)) for one in (stored, resolved))
+        for key in new:
+            if key not in adjustable and old[key] != new[key]:
+                yield _differ(f"{self._job}.{key}", old[key], new[key])
+        # Probing the surface near its minimum cannot see all that these may change.
+        old, new = (one.potential.arguments for one in (stored, resolved))
+        if stored.potential.python and resolved.potential.python and inputs.as_json(old) != inputs.as_json(new):
+            yield _differ("potential.arguments", old, new)
+
+
+def _molecule_differences(old: Molecule, new: Molecule) -> Iterator[str]:
+    if old.elements != new.elements or not np.allclose(old.masses_amu, new.masses_amu, rtol=1e-7, atol=0):
+        if old.symbols != new.symbols:
+            yield _differ("the molecule", " ".join(old.symbols), " ".join(new.symbols))
+        else:
+            yield _differ("the list of masses", old.masses_amu.round(6).tolist(), new.masses_amu.round(6).tolist())
+    elif not np.allclose(old.geometry, new.geometry, rtol=0, atol=1e-4):
+        yield "the geometry has changed"
+
+
+def refuse_differences(output: Path, differences: Iterable[str]) -> None:
+    if listed := "; ".join(differences):
+        raise InputError(
+            f"{output} comes from different physics: {listed}. "
+            "Choose another output.file, or discard it with --overwrite."
+        )
+
+
+def refuse_fewer_steps(output: Path, table: str, done: int, wanted: int) -> None:
+    if wanted < done:
+        raise InputError(
+            f"{output} already holds {done} steps, more than {table}.steps = {wanted}. "
+            f"Raise {table}.steps, choose another output.file, or discard it with --overwrite."
+        )
+
+
+def _differ(what: str, old: Any, new: Any) -> str:
+    old, new = ("not set" if value is None else value for value in (old, new))
+    return f"{what} is {old} in the file and {new} in the input"
