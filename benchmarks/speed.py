@@ -11,22 +11,22 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+import hpcnn
 from benchmarks.jobs import INPUTS, command, print_row, run
-from hpcnn.analysis.harmonic import relax
-from hpcnn.molecule import format_xyz, read_xyz
-from hpcnn.potentials.model import write_model
-from hpcnn.potentials.plugin import PlugInPotential
-from hpcnn.potentials.settings import PotentialSettings
-from hpcnn.surface.sampling import sample
-from hpcnn.surface.training import fit
+from hpcnn.molecule import format_xyz
+from hpcnn.potentials.model import read_model
+from hpcnn.surface.output import read_work
 
 # Enough for a second or so of each program's time.
 WALKER_STEPS = {"water": (10**8, 2 * 10**6), "network": (3 * 10**6, 5 * 10**5)}
+SHIPPED = {
+    "nn-jbb-ch5p": ("nn-jbb-ch5p", INPUTS / "ch5p.xyz"),
+    "nn-mbpol-dimer": ("nn-mbpol-dimer", INPUTS / "h2o_dimer.xyz"),
+}
 
 
 def springs(x):
@@ -37,32 +37,18 @@ def springs(x):
 
 def six_atom_network(folder):
     """The paper's architecture, fitted roughly so that walkers branch at a realistic rate. Both programs get it."""
-    surface = PlugInPotential(
-        name="springs",
-        elements=tuple("CHHHHH"),
-        zero_hartree=0.0,
-        function=springs,
-        settings=PotentialSettings(python="springs"),
-    )
-    molecule = read_xyz(INPUTS / "ch5p.xyz")
-    molecule = replace(molecule, geometry=relax(surface.energies, molecule.geometry))
-    surface = replace(surface, zero_hartree=surface.energies(molecule.geometry[None])[0])
-    geometries, _ = sample(molecule, surface, 300, seed=1)
-    model = fit(
-        surface.elements,
-        geometries,
-        surface.energies(geometries),
-        descriptor="sorted-coulomb",
-        hidden=(120, 120, 120),
-        transform="shifted-log",
-        adam_steps=3000,
-        seed=1,
-    )
-    write_model(folder / "network.h5", replace(model, provenance={"ground_state_mae_cm1": 300.0}))
-    (folder / "network.xyz").write_text(format_xyz(molecule.symbols, molecule.geometry, ""))
+    tables = {
+        "molecule": {"geometry": INPUTS / "ch5p.xyz"},
+        "potential": {"python": springs},
+        "surface": {"preset": "paper", "descriptor": "sorted-coulomb", "points": 100_000, "steps": 5000, "seed": 1},
+        "output": {"file": folder / "fit.h5", "model": folder / "network.h5"},
+    }
+    hpcnn.fit_surface(tables)
+    model, minimum = read_model(folder / "network.h5"), read_work(folder / "fit.h5").system.minimum
+    (folder / "network.xyz").write_text(format_xyz(model.descriptor.elements, minimum, ""))
     layers = {f"{kind}{n}": array for kind in ("weights", "biases") for n, array in enumerate(getattr(model, kind))}
     layers["biases0"] = model.biases[0] - model.weights[0] @ model.centre
-    np.savez(folder / "network.npz", geometry=molecule.geometry, **layers)
+    np.savez(folder / "network.npz", geometry=minimum, **layers)
 
 
 @contextmanager
@@ -76,9 +62,9 @@ def one_core():
 def ours(folder, case, walkers, **keys):
     """ns a walker-step."""
     water = case == "water"
-    target = ("ps-h2o",) if water else ({"model": "network.h5"}, folder / "network.xyz")
+    target = SHIPPED.get(case) or (("ps-h2o",) if water else ({"model": "network.h5"}, folder / "network.xyz"))
     # With few steps the walkers are still near the minimum. A longer step restores the rate of branching.
-    steps = max(WALKER_STEPS[case][0] // walkers, 20 if water else 3)
+    steps = max(WALKER_STEPS["water" if water else "network"][0] // walkers, 20 if water else 3)
     result = run(folder, *target, **{"walkers": walkers, "steps": steps, "time_step": 1 if steps > 200 else 5, **keys})
     return result["propagation_seconds"] / result["walker_steps"] * 1e9
 
@@ -97,8 +83,9 @@ def compare(folder, sizes, repeats):
         for weighting, walkers in [*(("discrete", size) for size in sizes), ("continuous", 10**5)]:
             tries = range(repeats if walkers < 10**6 else 1)
             theirs = min(peer(folder, case, walkers, weighting) for _ in tries)
-            mine = min(ours(folder, case, walkers, weighting=weighting) for _ in tries)
-            print_row(case, weighting, f"{walkers:,}", f"{theirs:,.0f}", f"{mine:.1f}", f"{theirs / mine:.1f}")
+            for work in (case, *SHIPPED) if (case, walkers) == ("network", 10**4) else (case,):
+                mine = min(ours(folder, work, walkers, weighting=weighting) for _ in tries)
+                print_row(work, weighting, f"{walkers:,}", f"{theirs:,.0f}", f"{mine:.1f}", f"{theirs / mine:.1f}")
 
 
 def peak_gigabytes(arguments):

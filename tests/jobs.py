@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import MappingProxyType
 
 import h5py
 import numpy as np
@@ -29,13 +30,16 @@ def toml(tables, prefix=""):
 
 
 class Job:
+    kind, function = "dmc", "run_dmc"
+    keys = MappingProxyType({"walkers": 500, "steps": 200, "equilibration": 50, "time_step": 10.0, "seed": 1})
+
     def __init__(self, folder):
         folder.mkdir(exist_ok=True)
         self.folder, self.input, self.output = folder, folder / "job.toml", folder / "job.h5"
         self.tables = {
             "molecule": {"geometry": "molecule.xyz"},
             "potential": {"name": "ps-h2o"},
-            "dmc": {"walkers": 500, "steps": 200, "equilibration": 50, "time_step": 10.0, "seed": 1},
+            self.kind: dict(self.keys),
             "output": {},
         }
         self.geometry(WATER).set()
@@ -44,8 +48,8 @@ class Job:
         (self.folder / "molecule.xyz").write_text(text, newline="")
         return self
 
-    def set(self, table="dmc", **keys):
-        self.tables[table].update(keys)
+    def set(self, table=None, **keys):
+        self.tables[table or self.kind].update(keys)
         self.input.write_text(toml(self.tables))
         return self
 
@@ -59,12 +63,12 @@ class Job:
         return self.set("potential", name=None, python="surface.py:energy", **keys)
 
     def run(self, **options):
-        return hpcnn.run_dmc(self.input, **options)
+        return getattr(hpcnn, self.function)(self.input, **options)
 
     def start(self, *arguments, ranks=0, env=None, **options):
         launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
         return subprocess.Popen(
-            [*launcher, sys.executable, "-m", "hpcnn.dmc", str(self.input), *arguments],
+            [*launcher, sys.executable, "-m", f"hpcnn.{self.kind}", str(self.input), *arguments],
             env=os.environ | (env or {}),
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
         )
@@ -94,6 +98,15 @@ class Job:
         result = hpcnn.read_result(self.output)
         keys = ("complete", "zpe_cm1", "zpe_error_cm1", "walker_steps", "snapshots")
         return found | {key: getattr(result, key) for key in keys}
+
+
+class Fit(Job):
+    kind, function = "surface", "fit_surface"
+    keys = MappingProxyType({"points": 15000, "hidden": [18, 18], "steps": 400, "batch": 256, "seed": 1})
+
+    @property
+    def model(self):
+        return self.folder / "job-model.h5"
 
 
 def finish(process):

@@ -12,8 +12,8 @@ Energies = Callable[[np.ndarray], np.ndarray]
 _GRADIENT_STEP, _HESSIAN_STEP = 0.001, 0.02
 # The minimiser's first move is one such unit, too short to jump over a barrier into a hole.
 _SEARCH_UNIT = 0.05
-# Finite differences cannot tell softer modes from free motion.
-_SOFTEST_FREQUENCY = 2 / CM1_PER_HARTREE
+# Finite differences cannot tell softer modes from free motion. Their error grows with the stiffest mode.
+_SOFTEST_FREQUENCY, _SOFTEST_SHARE = 2 / CM1_PER_HARTREE, 0.008
 
 
 def relax(energies: Energies, geometry: np.ndarray) -> np.ndarray:
@@ -69,17 +69,21 @@ def _ignores_rigid_motion(energies: Energies, geometry: np.ndarray) -> bool:
 
 def frequencies(force_constants: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """The real vibrational frequencies in hartree, rising, for masses in atomic units."""
+    return _normal_modes(force_constants, masses)[0]
+
+
+def _normal_modes(force_constants: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The frequencies, and the Cartesian moves (modes, atoms, 3) for a unit of each mass-weighted coordinate."""
     scale = np.repeat(masses, 3) ** -0.5
-    squares = np.linalg.eigvalsh(force_constants * np.outer(scale, scale))
-    return np.sqrt(squares[squares > _SOFTEST_FREQUENCY**2])
+    squares, vectors = np.linalg.eigh(force_constants * np.outer(scale, scale))
+    real = squares > max(_SOFTEST_FREQUENCY**2, _SOFTEST_SHARE**2 * squares[-1])
+    return np.sqrt(squares[real]), (vectors.T[real] * scale).reshape(real.sum(), len(masses), 3)
 
 
 def vibrations(force_constants: np.ndarray, masses: np.ndarray, farthest: float) -> np.ndarray:
     """(modes, atoms, 3): each mode's width in the ground state, shortened to move no atom beyond `farthest`."""
-    scale = np.repeat(masses, 3) ** -0.5
-    squares, vectors = np.linalg.eigh(force_constants * np.outer(scale, scale))
-    real = squares > _SOFTEST_FREQUENCY**2
-    moves = (vectors.T[real] * scale * squares[real, None] ** -0.25).reshape(real.sum(), len(masses), 3)
+    modes, moves = _normal_modes(force_constants, masses)
+    moves /= np.sqrt(modes)[:, None, None]
     return moves / np.maximum(1, np.linalg.norm(moves, axis=2, keepdims=True).max(axis=1, keepdims=True) / farthest)
 
 

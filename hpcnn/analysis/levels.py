@@ -11,6 +11,7 @@ from hpcnn.analysis.valence import Axis, Triatomic
 from hpcnn.errors import InputError
 from hpcnn.units import CM1_PER_HARTREE
 
+_SOFTEST_MODE = 30 / CM1_PER_HARTREE
 TOLERANCE = 0.01 / CM1_PER_HARTREE
 # Well above a half, so that neither partner in a resonance passes, and no label passes twice.
 SOUND_WEIGHT = 2 / 3
@@ -69,7 +70,7 @@ def solve(energies: Energies, minimum: np.ndarray, masses: np.ndarray, count: in
 
 
 def _check_well(energies: Energies, minimum: np.ndarray, masses: np.ndarray) -> None:
-    modes = len(harmonic.frequencies(harmonic.hessian(energies, minimum), masses))
+    modes = np.count_nonzero(harmonic.frequencies(harmonic.hessian(energies, minimum), masses) > _SOFTEST_MODE)
     if modes > 4:
         raise InputError("The energy changes when the molecule is moved or turned, so it has no J = 0 levels.")
     if modes < 3:

@@ -111,7 +111,7 @@ class Simulation:
                     )
 
     def _next_snapshot(self) -> int:
-        """After equilibration, at multiples of `every`, so that changing it does not move them. -1 if there are none."""
+        """After equilibration, at multiples of `every`, so that changing it does not move them; or -1."""
         if not self._settings.snapshots:
             return -1
         earliest = max(self._step, self._window_end(), self._settings.equilibration)

@@ -62,8 +62,8 @@ class PlugInPotential(Potential):
             and np.spacing(np.abs(energies).min()) / per_hartree > _COARSEST
         ):
             raise InputError(
-                f"The potential {self.name} returned {energies.dtype} energies near {np.abs(energies).min():.4g}, whose "
-                "rounding would spoil the result. Return float64, or subtract the minimum before rounding."
+                f"The potential {self.name} returned {energies.dtype} energies near {np.abs(energies).min():.4g}, "
+                "whose rounding would spoil the result. Return float64, or subtract the minimum before rounding."
             )
         return np.divide(energies, per_hartree, dtype=np.float64) - self.zero_hartree
 

@@ -13,6 +13,8 @@ from hpcnn.surface.samples import Samples
 from hpcnn.units import CM1_PER_HARTREE
 
 _SHORT_MOVE = 0.03  # bohr
+# The few test points outside the training region lie just outside. Walkers that leave it can go much farther.
+_LEAST_OUTSIDE_ERROR = 3000 / CM1_PER_HARTREE
 
 
 def assess(model: Model, work: Work, searched: Samples) -> dict[str, Any]:
@@ -35,8 +37,7 @@ def assess(model: Model, work: Work, searched: Samples) -> dict[str, Any]:
         "training_mae": np.abs(errors(seen[seen.energies <= work.test.energies.max()])).mean(),
         "mean_jump": jumps.mean() if len(jumps) else 0.0,
         "largest_jump": jumps.max(initial=0),
-        # Few points lie outside, so their mean is not allowed below the worst percent of all.
-        "outside_error": max(np.quantile(missed, 0.99), missed[outside].mean() if outside.any() else 0),
+        "outside_error": max(_LEAST_OUTSIDE_ERROR, missed[outside].mean() if outside.any() else 0),
     }
     return {f"{name}_cm1": float(value * CM1_PER_HARTREE) for name, value in hartree.items()}
 

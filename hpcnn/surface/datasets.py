@@ -140,11 +140,11 @@ def _from_arrays(
 
 
 def _from_extended_xyz(path: Path) -> Table:
-    from ase.io import iread
+    from ase.io.extxyz import read_extxyz  # ase.io.read would wait for the other ranks
 
     geometries, energies, elements = [], [], None
     with path.open(encoding="utf-8-sig") as text:
-        for number, frame in enumerate(iread(text, format="extxyz"), 1):
+        for number, frame in enumerate(read_extxyz(text, slice(None)), 1):
             labels = {key.lower(): value for key, value in (frame.info | getattr(frame.calc, "results", {})).items()}
             if "energy" not in labels:
                 raise InputError(f"Frame {number} of {path} has no energy=... in its comment line.")

@@ -15,7 +15,7 @@ class SurfaceSettings(Settings, frozen=True):
     """Every field is filled in by `defaults`."""
 
     preset: Literal["default", "paper"]
-    points: Annotated[int, Meta(ge=2000, le=MOST_POINTS)]
+    points: Annotated[int, Meta(ge=15_000, le=MOST_POINTS)]
     lightest: Annotated[float, Meta(ge=0.01, le=1)]
     descriptor: Literal["exponential", "coulomb", "sorted-coulomb"]
     hidden: Annotated[list[Annotated[int, Meta(ge=1, le=1024)]], Meta(min_length=1, max_length=12)]
