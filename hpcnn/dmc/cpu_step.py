@@ -22,7 +22,7 @@ from hpcnn.dmc.physics import (
 from hpcnn.kernels.compiler import Column, Table, Value, kernel, physics
 from hpcnn.kernels.lanes import WIDTH, fill, lane, lane_numbers, lowest_bit, mask_bits, select, sum_integers
 from hpcnn.kernels.philox import Stream
-from hpcnn.kernels.tiles import table, tile
+from hpcnn.kernels.tiles import prefetch, table, tile
 from hpcnn.potentials.base import Surface, surface_name
 
 # A step's sums over one shard, or over all of them. OUTSIDE is the weight beyond a network's
@@ -31,6 +31,8 @@ COUNT, WEIGHT, EXCESS, SQUARES, OUTSIDE, FAULTS = range(6)
 TALLY_SIZE = 6
 
 _ALL_LANES = 2**WIDTH - 1
+# Each row is a stream of its own, and there are more of them than some processors follow by themselves.
+_PREFETCH_WALKERS = 256
 
 
 @physics
@@ -96,6 +98,9 @@ def step_kernel(surface: Surface, continuous: bool, has_region: bool) -> Callabl
         filled = faults = 0
         for start in range(0, count, WIDTH):
             old, live = tile(source, start), min(WIDTH, count - start)
+            for row in range(rows):
+                prefetch(tile(source, start + _PREFETCH_WALKERS), row)
+                prefetch(tile(target, filled + _PREFETCH_WALKERS), row)
             chance = diffuse(old, moved, table(widths), atoms, lane_numbers() + (first_walker + start), stream)
             moved[3 * atoms] = old[3 * atoms]
             if given:

@@ -8,12 +8,13 @@ import operator
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from hpcnn.kernels.compiler import Column, Table
-from hpcnn.kernels.lanes import WIDTH, Lanes, broadcast, instruction, vector_type
+from hpcnn.kernels.lanes import WIDTH, Lanes, broadcast, call_llvm, instruction, vector_type
 
 _CACHE_LINE = 64
 
@@ -73,6 +74,17 @@ def _row_address(context: Any, builder: Any, signature: Any, values: Any) -> Any
     row = context.cast(builder, values[1], signature.args[1], types.intp)
     address = builder.gep(source.first, [builder.mul(row, source.stride)])
     return builder.bitcast(address, vector_type(kind.dtype).as_pointer())
+
+
+@instruction(lambda source, row: types.none)
+def prefetch(context: Any, builder: Any, signature: Any, *values: Any) -> None:
+    """prefetch(tile, row): start to load that row into the cache. It may lie beyond the array."""
+    address = builder.bitcast(_row_address(context, builder, signature, values), cgutils.voidptr_t)
+    for offset in range(0, 4 * WIDTH, _CACHE_LINE):
+        line = builder.gep(address, [cgutils.intp_t(offset)])
+        # For reading, into every level, as data.
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, *map(cgutils.int32_t, (0, 3, 1)))
+    return context.get_dummy_value()
 
 
 @type_callable(operator.getitem)
