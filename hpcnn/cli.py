@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     keras.add_argument("--descriptor", type=str.lower, required=True, help="coulomb or sorted-coulomb")
     keras.add_argument("--transform", type=str.lower, required=True, help="cm-1, hartree, shifted-log or log10")
     keras.add_argument("--citation", default="", help="the reference to store with it")
+    add("doctor", _doctor, "check MPI, the packages and each rank's device", " Run it as you would a job.", json=False)
     return parser
 
 
@@ -83,6 +84,17 @@ def _job(options: argparse.Namespace) -> int:
         # A launcher may kill the other ranks once one exits with an error, so rank 0 speaks first.
         ranks.broadcast(None)
         return status
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from hpcnn.doctor import examine
+    from hpcnn.runtime.ranks import world
+
+    lines, healthy = examine(ranks := world())
+    if ranks.is_root:
+        print(*lines, sep="\n", flush=True)
+    ranks.broadcast(None)
+    return 0 if healthy else 1
 
 
 def _show(options: argparse.Namespace) -> None:

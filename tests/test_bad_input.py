@@ -48,7 +48,7 @@ def refused(job, message, **options):
         ("dmc", {"equilibration": 200}, "must be less than steps"),
         ("dmc", {"weighting": "continous"}, "Did you mean 'continuous'"),
         ("dmc", {"guide": "auto"}, "dmc.guide cannot be 'auto'"),
-        ("dmc", {"device": "gpu"}, "dmc.device cannot be 'gpu'. The choices are auto, cpu"),
+        ("dmc", {"device": "tpu"}, "dmc.device cannot be 'tpu'."),
         ("dmc", {"snapshots": {"every": 5}}, "needs dmc.snapshots.descendant_steps"),
         ("dmc", {"snapshots": {"every": 5, "descendant_steps": 6}}, "must not exceed"),
         ("dmc", {"mass_ramp": {"start": 5, "stop": 5}}, "must come after"),
@@ -307,7 +307,7 @@ def test_any_value_is_taken_or_refused_by_name(job, key, value):
 
 @given(walkers=st.integers(1, 10**5), runs=st.integers(1, 20), size=st.integers(1, 40), coordinator=st.booleans())
 def test_every_run_has_one_group_and_every_worker_has_a_run(walkers, runs, size, coordinator):
-    dmc = DmcSettings(walkers=walkers, runs=runs, dedicated_coordinator=coordinator)
-    placements = [place(dmc, rank, size) for rank in range(size)]
+    dmc = DmcSettings(walkers=walkers, runs=runs)
+    placements = [place(dmc, rank, size, coordinator and size > 1, "cpu") for rank in range(size)]
     assert sorted(run for placement in set(placements) for run in placement.runs) == list(range(runs))
     assert [bool(placement.runs) for placement in placements] == [size == 1 or not coordinator] + [True] * (size - 1)

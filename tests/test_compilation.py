@@ -66,11 +66,3 @@ print(layers.inspect_asm(layers.signatures[0]))
     blocks = re.split(r"\.LBB\w+:", assembly)
     assert any(len(re.findall(f"vfmadd.*{register}", block)) >= 12 and "(%rsp)" not in block for block in blocks)
     assert ("zmm" in assembly) == (register == "zmm")
-
-
-@pytest.mark.skipif(platform.system() != "Linux", reason="the CUDA compiler is for Linux")
-@pytest.mark.parametrize("surface", ["partridge_schwenke", "qtip4pf", "network"])
-def test_physics_compiles_to_ptx_in_float32(python, surface):
-    ptx = python(f"from tests.cuda_step import compile_step; print(compile_step({surface!r}))", PYTHONPATH=str(ROOT))
-    assert ".entry" in ptx and "fma.rn.f32" in ptx and "mul.wide.u32" in ptx
-    assert not re.search(r"(add|mul|fma|div|sqrt|setp)\S*\.f64", ptx)

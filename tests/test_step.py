@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hpcnn
-from hpcnn.dmc.cpu_step import COUNT, EXCESS, FAULTS, SQUARES, TALLY_SIZE, WEIGHT, step_kernel, tabulated
+from hpcnn.dmc.cpu_step import step_kernel
+from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, SQUARES, TALLY_SIZE, WEIGHT
 from hpcnn.dmc.physics import FIXED_ONE
 from hpcnn.dmc.population import Population
 from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.tiles import allocate, allocate_scratch
-from hpcnn.potentials.base import DATA
+from hpcnn.potentials.base import DATA, tabulated
 from hpcnn.potentials.model import read_model
 from hpcnn.runtime.ranks import Ranks
 from tests import reference

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, SQUARES, WEIGHT
 from hpcnn.dmc.physics import (
     copies_of,
     diffuse,
@@ -19,26 +20,15 @@ from hpcnn.dmc.physics import (
     is_sound,
     reweighted,
 )
-from hpcnn.kernels.compiler import Column, Table, Value, kernel, physics
+from hpcnn.kernels.compiler import Column, Value, kernel, physics
 from hpcnn.kernels.lanes import WIDTH, fill, lane, lane_numbers, lowest_bit, mask_bits, select, sum_integers
 from hpcnn.kernels.philox import Stream
 from hpcnn.kernels.tiles import prefetch, table, tile
-from hpcnn.potentials.base import Surface, surface_name
-
-# A step's sums over one shard, or over all of them. OUTSIDE is the weight beyond a network's
-# training region, and FAULTS counts tiles with a walker that is not sound.
-COUNT, WEIGHT, EXCESS, SQUARES, OUTSIDE, FAULTS = range(6)
-TALLY_SIZE = 6
+from hpcnn.potentials.base import Surface, surface_name, tabulated
 
 _ALL_LANES = 2**WIDTH - 1
 # Each row is a stream of its own, and there are more of them than some processors follow by themselves.
 _PREFETCH_WALKERS = 256
-
-
-@physics
-def tabulated(x: Column, layout: Table, numbers: Table, scratch: Column) -> Value:
-    """Stands for a potential that was evaluated outside the kernel, on what `propose` gave."""
-    return scratch[0]
 
 
 @physics

@@ -16,6 +16,7 @@ from hpcnn.dmc.settings import DmcInput
 from hpcnn.dmc.system import System, check_settings, prepare_system, surface_differences
 from hpcnn.draft import Draft, Source, given_function, refuse_differences
 from hpcnn.errors import InputError, JobError
+from hpcnn.runtime.devices import Assignment, Device, assign_devices
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
 from hpcnn.runtime.signals import stop_requests
@@ -52,15 +53,17 @@ def _run_list(
     potential = ranks.on_each(lambda: load_for(draft.molecule, draft.typed.potential, draft.folder, function))
     systems = ranks.on_root(lambda: [_system(request, potential) for request in requests])
     ranks.on_root(lambda: isotopologues.write_index(draft, requests, structs.replace(index, potential=potential.name)))
+    devices = _assign(requests[0], ranks, progress)
+    idle = devices.devices[0].coordinates_only  # rank 0 then coordinates the first group
     waiting = [pair for pair in zip(requests, systems, strict=True) if not pair[0].is_already_done()]
     settings = requests[0].input.dmc
-    groups = count_groups(max(1, len(waiting)), settings.walkers * settings.runs, ranks.size)
+    groups = count_groups(max(1, len(waiting)), settings.walkers * settings.runs, ranks.size - idle, devices.kind)
     progress.say(f"{len(waiting)} of {len(requests)} isotopologues to run, {groups} at a time")
     errors: list[JobError] = []
-    with ranks.split(own := ranks.rank * groups // ranks.size) as group:
+    with ranks.split(own := max(0, ranks.rank - idle) * groups // (ranks.size - idle)) as group:
         for request, system in waiting[own::groups]:
             try:
-                _simulate(request, potential, system, group, progress)
+                _simulate(request, potential, system, devices, devices.devices[ranks.rank], group, progress)
             except JobError as error:
                 errors.append(type(error)(f"{' '.join(request.molecule.symbols)}: {error}"))
                 if not isinstance(error, InputError):
@@ -84,25 +87,46 @@ def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, pr
         if request.earlier and request.is_already_done():
             progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
             return request.earlier.result
-        return _simulate(request, potential, system, ranks, progress)
+        devices = _assign(request, ranks, progress)
+        return _simulate(request, potential, system, devices, devices.devices[ranks.rank], ranks, progress)
 
 
-def _simulate(request: Request, potential: "Potential", system: System, ranks: Ranks, progress: Progress) -> DmcResult:
-    from hpcnn.dmc.propagator import Propagator
+def _assign(request: Request, ranks: Ranks, progress: Progress) -> Assignment:
+    devices = assign_devices(request.input.dmc.device, request.input.dmc.dedicated_coordinator, ranks)
+    for line in devices.lines():
+        progress.say(line)
+    return devices
+
+
+def _simulate(
+    request: Request,
+    potential: "Potential",
+    system: System,
+    devices: Assignment,
+    own: Device,
+    ranks: Ranks,
+    progress: Progress,
+) -> DmcResult:
+    from hpcnn.dmc.backend import make_propagator
     from hpcnn.dmc.simulation import Simulation
 
     settings, earlier = request.input.dmc, request.earlier
-    placement = place(settings, ranks.rank, ranks.size)
+    placement = place(settings, ranks.rank, ranks.size, ranks.broadcast(own.coordinates_only), devices.kind)
     with ranks.split(placement.group) as group:
         check_memory(settings, len(request.molecule.symbols), placement, group, ranks)
-        propagator = Propagator(system, replace(potential, zero_hartree=system.zero_hartree), settings, group)
-        propagator.compile()
-        simulation = Simulation(request, propagator, placement.runs, ranks, progress)
+        zeroed, sharers = (
+            replace(potential, zero_hartree=system.zero_hartree),
+            [one.card for one in devices.devices].count(own.card),
+        )
+        propagator = ranks.on_each(
+            lambda: make_propagator(system, zeroed, settings, group, len(placement.runs), own, sharers)
+        )
+        simulation = Simulation(request, propagator, placement.runs, devices, ranks, progress)
         progress.say(
             f"hpcnn {__version__}: {' '.join(system.molecule.symbols)} on {system.potential}, seed {settings.seed}, "
-            f"on the CPU with {ranks.size} rank{'s' * (ranks.size > 1)}"
-            + f" in {placement.groups} groups" * (placement.groups > 1)
-            + "; rank 0 only coordinates" * (not placement.runs)
+            f"on the {devices.kind.upper()} with {ranks.size} rank{'s' * (ranks.size > 1)}"
+            + f" in {placement.groups} groups"
+            * (placement.groups > 1)
         )
         if potential.unit_is_assumed:
             modes = ", ".join(f"{mode * CM1_PER_HARTREE:.0f}" for mode in system.modes()[::-1][:6])

@@ -10,7 +10,7 @@ from hpcnn.errors import InputError
 from hpcnn.runtime.ranks import Ranks
 
 # Below this many walkers, a step's collective costs about as much as the shard's own work.
-_SMALLEST_SHARD = 1000
+_SMALLEST_SHARD = {"cpu": 1000, "gpu": 500_000}
 
 
 class Placement(NamedTuple):
@@ -19,16 +19,16 @@ class Placement(NamedTuple):
     runs: range
 
 
-def count_groups(tasks: int, walkers: int, workers: int) -> int:
+def count_groups(tasks: int, walkers: int, workers: int, device: str) -> int:
     """Independent tasks need no messages between them, so ranks split into groups whenever that leaves none idle."""
     groups = math.gcd(tasks, workers)
-    return min(tasks, workers) if walkers * groups < _SMALLEST_SHARD * workers else groups
+    return min(tasks, workers) if walkers * groups < _SMALLEST_SHARD[device] * workers else groups
 
 
-def place(settings: DmcSettings, rank: int, size: int) -> Placement:
-    coordinators = int(settings.dedicated_coordinator and size > 1)
+def place(settings: DmcSettings, rank: int, size: int, coordinator: bool, device: str) -> Placement:
+    coordinators = int(coordinator)
     workers = size - coordinators
-    groups = count_groups(settings.runs, settings.walkers, workers)
+    groups = count_groups(settings.runs, settings.walkers, workers, device)
     if rank < coordinators:
         return Placement(groups, groups, range(0))
     group = (rank - coordinators) * groups // workers

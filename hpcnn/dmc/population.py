@@ -1,6 +1,7 @@
 """One run's walkers: an ordered list, of which each rank of a group holds a contiguous shard."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -65,18 +66,8 @@ class Population:
 
     def rebalance(self, counts: np.ndarray, spare: np.ndarray) -> np.ndarray:
         """Even out shards of the given sizes, keeping the order. Takes a spare matrix and returns one."""
-        rank, rows = self.group.rank, len(self.matrix)
-        old, new = np.append(0, np.cumsum(counts)), even_split(self.total, self.group.size)
-        self.first, self.count = int(new[rank]), int(new[rank + 1] - new[rank])
-        target = _at_least(spare, self.count)
-        leaving = {peer: self.matrix[:, span] for peer, span in _overlaps(old[rank], old[rank + 1], new)}
-        arriving = {peer: target[:, span] for peer, span in _overlaps(new[rank], new[rank + 1], old)}
-        if rank in leaving:
-            arriving.pop(rank)[:] = leaving.pop(rank)
-        received = {peer: np.empty((rows, place.shape[1]), np.float32) for peer, place in arriving.items()}
-        self.group.exchange({peer: np.ascontiguousarray(block) for peer, block in leaving.items()}, received)
-        for peer, place in arriving.items():
-            place[:] = received[peer]
+        target = _at_least(spare, -(-self.total // self.group.size))
+        self.first, self.count = even_out(self.matrix, target, counts, self.group, np.asarray, np.asarray)
         spare, self.matrix = self.matrix, target
         return spare
 
@@ -103,6 +94,28 @@ class Population:
         return np.diff(bounds), spare
 
 
+def even_out(
+    source: Any,
+    target: Any,
+    counts: np.ndarray,
+    group: Ranks,
+    to_host: Callable[..., np.ndarray],
+    from_host: Callable[..., Any],
+) -> tuple[int, int]:
+    """Fill `target` with this rank's even share of shards of the given sizes. Returns its first walker and count."""
+    rank, old = group.rank, np.append(0, np.cumsum(counts))
+    new = even_split(old[-1], group.size)
+    leaving = {peer: source[:, span] for peer, span in _overlaps(old[rank], old[rank + 1], new)}
+    arriving = {peer: target[:, span] for peer, span in _overlaps(new[rank], new[rank + 1], old)}
+    if rank in leaving:
+        arriving.pop(rank)[:] = leaving.pop(rank)
+    received = {peer: np.empty(place.shape, np.float32) for peer, place in arriving.items()}
+    group.exchange({peer: np.ascontiguousarray(to_host(block)) for peer, block in leaving.items()}, received)
+    for peer, place in arriving.items():
+        place[:] = from_host(received[peer])
+    return int(new[rank]), int(new[rank + 1] - new[rank])
+
+
 def compile_comb() -> None:
     matrix, parents = allocate(1, 0), np.empty(0, np.int32)
     _find_parents(matrix[0], 0, 0, 1, 1, parents)
@@ -117,7 +130,7 @@ def _overlaps(start: int, stop: int, bounds: np.ndarray) -> Iterator[tuple[int, 
     """The shards that share walkers with [start, stop), and which, counted from `start`."""
     low, high = np.maximum(bounds[:-1], start), np.minimum(bounds[1:], stop)
     for peer in np.flatnonzero(low < high).tolist():
-        yield peer, slice(low[peer] - start, high[peer] - start)
+        yield peer, slice(int(low[peer] - start), int(high[peer] - start))
 
 
 @kernel

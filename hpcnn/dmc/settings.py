@@ -50,7 +50,7 @@ class DmcSettings(Settings, frozen=True):
     weighting: Literal["discrete", "continuous"] = "discrete"
     guide: Literal["none"] = "none"
     runs: Annotated[int, Meta(ge=1, le=10000)] = 1
-    device: Literal["auto", "cpu"] = "auto"
+    device: Literal["auto", "cpu", "gpu"] = "auto"
     dedicated_coordinator: bool = False
     seed: Seed = -1  # left out: drawn at random
     mass_ramp: MassRamp | None = None

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from hpcnn.dmc.archive import Archive
+from hpcnn.dmc.breakdown import Breakdown
 from hpcnn.dmc.estimate import estimate_energy
 from hpcnn.dmc.population import Population
-from hpcnn.dmc.propagator import Breakdown, Propagator
+from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
 from hpcnn.errors import InputError, Interrupted, JobError
 from hpcnn.molecule import save_geometries
+from hpcnn.runtime.devices import Assignment
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.runtime.signals import stop_request
@@ -42,7 +44,16 @@ class Orders(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, request: Request, propagator: Propagator, runs: range, ranks: Ranks, progress: Progress) -> None:
+    def __init__(
+        self,
+        request: Request,
+        propagator: Propagator,
+        runs: range,
+        devices: Assignment,
+        ranks: Ranks,
+        progress: Progress,
+    ) -> None:
+        self._devices = devices
         self._request, self._propagator, self._ranks, self._progress = request, propagator, ranks, progress
         self._settings, self._system = request.input.dmc, propagator.system
         self._archive = Archive(request, self._system, ranks)
@@ -73,7 +84,7 @@ class Simulation:
         energy = self._ranks.on_root(lambda: estimate_energy(traces, self._system, self._settings, outside_error))
         result = self._ranks.broadcast(self._result(**energy))
         try:
-            self._archive.save(result, self._populations)
+            self._archive.save(result, self._fetched())
         except JobError:
             # Taking in the side files needs room for them twice. A plain checkpoint may still fit.
             with suppress(JobError):
@@ -90,7 +101,7 @@ class Simulation:
         stride = 1
         while self._step < self._settings.steps:
             if self._step == self._next_snapshot():
-                self._archive.open_snapshot(self._step, self._populations)
+                self._archive.open_snapshot(self._step, self._fetched())
             events = (self._step + stride, self._next_snapshot(), self._window_end(), self._settings.steps)
             until = min(step for step in events if step > self._step)
             started = time.monotonic()
@@ -100,7 +111,7 @@ class Simulation:
                 self._fail(orders.failure)
             self._step, stride = until, orders.stride
             if self._step == self._window_end():
-                self._archive.close_snapshot(self._populations)
+                self._archive.close_snapshot(self._fetched())
                 self._snapshots += self._archive.last_snapshot >= self._settings.equilibration
             if orders.checkpoint and self._step < self._settings.steps:
                 self._checkpoint()
@@ -125,7 +136,7 @@ class Simulation:
         propagator = self._propagator
         propagator.walker_steps = 0
         try:
-            traces = {one.run: propagator.advance(one, self._step, until) for one in self._populations}
+            traces = propagator.advance(self._populations, self._step, until)
         except Breakdown as breakdown:
             return Report({}, 0, breakdown, None)
         if propagator.group.is_root:
@@ -174,8 +185,12 @@ class Simulation:
         raise InputError(message)
 
     def _checkpoint(self) -> None:
-        self._archive.save(self._result(), self._populations if self._step else [])
+        self._archive.save(self._result(), self._fetched() if self._step else [])
         self._saved_step, self._saved_at = self._step, time.monotonic()
+
+    def _fetched(self) -> list[Population]:
+        self._propagator.fetch(self._populations)
+        return self._populations
 
     def _running_zpe(self, step: int) -> float | None:
         samples = (step - self._settings.equilibration) * self._settings.runs
@@ -183,7 +198,9 @@ class Simulation:
 
     def _result(self, **outcome: Any) -> DmcResult:
         copied = ("walkers", "runs", "steps", "equilibration", "time_step", "weighting", "seed")
+        notes = (*outcome.pop("notes", ()), *filter(None, [self._devices.note]))
         return DmcResult(
+            notes=notes,
             **{name: getattr(self._settings, name) for name in copied},
             **(outcome or {"running_zpe_cm1": self._running_zpe(self._step)}),
             atoms=self._system.molecule.symbols,
@@ -192,6 +209,6 @@ class Simulation:
             snapshots=self._snapshots,
             walker_steps=self._walker_steps,
             propagation_seconds=self._seconds,
-            device="cpu",
+            device=self._devices.kind,
             ranks=self._ranks.size,
         )

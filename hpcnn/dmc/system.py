@@ -53,6 +53,10 @@ class System:
         """In the potential's order."""
         return tuple(self.molecule.elements[atom] for atom in self.order)
 
+    def recognises(self, energies: np.ndarray) -> bool:
+        """Whether these are its own energies at the probe geometries."""
+        return np.allclose(energies, self.probe_energies, rtol=1e-6, atol=0.02 / CM1_PER_HARTREE, equal_nan=True)
+
     def modes(self) -> np.ndarray:
         """The harmonic frequencies, at the molecule's own masses."""
         return harmonic.frequencies(self.force_constants, self.molecule.masses_amu * ELECTRON_MASSES_PER_AMU)
@@ -135,7 +139,7 @@ def surface_differences(stored: System, potential: "Potential") -> Iterator[str]
         yield f"the potential takes the atoms {old} in the file and {new} in the input"
         return
     energies = replace(potential, zero_hartree=stored.zero_hartree).energies(stored.probe_geometries[:, stored.order])
-    if not np.allclose(energies, stored.probe_energies, rtol=1e-6, atol=0.02 / CM1_PER_HARTREE, equal_nan=True):
+    if not stored.recognises(energies):
         gap = np.abs(energies - stored.probe_energies).max() * CM1_PER_HARTREE
         renamed = f"{stored.potential} in the file and {name} in the input" if name != stored.potential else "changed"
         yield f"the potential is {renamed} (energies differ by up to {gap:.3g} cm-1)"

@@ -10,20 +10,24 @@ from hpcnn.kernels.maths import LOG2_E, for_each, over_one_plus_exp2
 BLOCK = 6
 
 
-def pack(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> tuple[list[int], np.ndarray]:
-    """The padded layer sizes and the flat table for `evaluate`; weights are (outputs, inputs).
+def scaled(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The layers for activations that are carried times -log2(e), which saves a multiplication in each Swish."""
+    return [weights[0] * -LOG2_E, *weights[1:-1], weights[-1] / -LOG2_E], [
+        *(bias * -LOG2_E for bias in biases[:-1]),
+        biases[-1],
+    ]
 
-    Activations are carried times -log2(e), which saves a multiplication in each Swish.
-    """
+
+def pack(weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> tuple[list[int], np.ndarray]:
+    """The padded layer sizes and the flat table for `evaluate`; weights are (outputs, inputs)."""
+    weights, biases = scaled(weights, biases)
     sizes, pieces = [weights[0].shape[1]], []
-    for layer, (weight, bias) in enumerate(zip(weights[:-1], biases[:-1], strict=True)):
+    for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
         padded = np.zeros((-(-len(bias) // BLOCK) * BLOCK, 1 + sizes[-1]))
-        padded[: len(bias), 0] = -LOG2_E * bias
-        padded[: len(bias), 1 : 1 + weight.shape[1]] = weight if layer else -LOG2_E * weight
+        padded[: len(bias), 0], padded[: len(bias), 1 : 1 + weight.shape[1]] = bias, weight
         pieces.append(padded.reshape(-1, BLOCK, padded.shape[1]).transpose(0, 2, 1).ravel())
         sizes.append(len(padded))
-    last = np.pad(weights[-1][0] / -LOG2_E, (0, sizes[-1] - weights[-1].shape[1]))
-    return sizes, np.concatenate([*pieces, biases[-1], last])
+    return sizes, np.concatenate([*pieces, biases[-1], np.pad(weights[-1][0], (0, sizes[-1] - weights[-1].shape[1]))])
 
 
 @physics

@@ -73,6 +73,12 @@ class CompiledPotential(Potential):
         return result
 
 
+@physics
+def tabulated(x: Column, layout: Table, numbers: Table, scratch: Column) -> Value:
+    """Stands for a potential that was evaluated outside the kernel, and whose energy is in the first scratch row."""
+    return scratch[0]
+
+
 def surface_name(surface: Surface) -> str:
     return surface.__module__.rpartition(".")[2]
 

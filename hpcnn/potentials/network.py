@@ -1,5 +1,7 @@
 """A model as per-walker physics: descriptor, dense layers and output transform, fused."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from hpcnn.kernels import dense
@@ -16,33 +18,51 @@ _LOGARITHMIC, _WIDEST, _HIDDEN_LAYERS, _SIZES = range(4)
 _OUTSIDE_ERROR_CM1 = 10000.0
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NetworkPotential(CompiledPotential):
+    model: Model
+
+
 @physics
 def energy(x: Column, layout: Table, numbers: Table, scratch: Column) -> Value:
     """After the descriptor's floats come the transform's two, each feature's centre and range, then the layers."""
-    own, at = layout[INTEGERS], layout[FLOATS] + 2
-    widest = layout[own + _WIDEST]
-    describe(x, layout, numbers, scratch, 2 * widest)
-    outside = for_each(x[0], 0.0)
-    for feature in range(layout[own + _SIZES]):
-        value = scratch[feature]
+    own = layout[INTEGERS]
+    widest, layers_at = layout[own + _WIDEST], layout[FLOATS] + 2 + 3 * layout[own + _SIZES]
+    outside = prepare_inputs(x, layout, numbers, scratch, 2 * widest)
+    output = dense.evaluate(scratch, widest, layout, own + _SIZES, layout[own + _HIDDEN_LAYERS], numbers, layers_at)
+    scratch[0] = outside
+    return to_energy(output, layout, numbers)
+
+
+@physics
+def prepare_inputs(x: Column, layout: Table, numbers: Table, rows: Column, work: int) -> Value:
+    """Write the centred features to the top of `rows`. Returns 1 outside the training region, and otherwise 0."""
+    describe(x, layout, numbers, rows, work)
+    outside, at = for_each(x[0], 0.0), layout[FLOATS] + 2
+    for feature in range(layout[layout[INTEGERS] + _SIZES]):
+        value = rows[feature]
         outside = where((value < numbers[at + 1]) | (value > numbers[at + 2]), np.float32(1.0), outside)
-        scratch[feature] = value - numbers[at]
+        rows[feature] = value - numbers[at]
         at += 3
-    output = dense.evaluate(scratch, widest, layout, own + _SIZES, layout[own + _HIDDEN_LAYERS], numbers, at)
+    return outside
+
+
+@physics
+def to_energy(output: Value, layout: Table, numbers: Table) -> Value:
     floor, shift = numbers[layout[FLOATS]], numbers[layout[FLOATS] + 1]
     output = where(output < floor, floor, output)
-    if layout[own + _LOGARITHMIC]:
+    if layout[layout[INTEGERS] + _LOGARITHMIC]:
         output = exp2(output * np.float32(LOG2_E))
-    scratch[0] = outside
     return (output - shift) * np.float32(1 / CM1_PER_HARTREE)
 
 
-def network_potential(model: Model, name: str) -> CompiledPotential:
+def network_potential(model: Model, name: str) -> NetworkPotential:
     sizes, layers = dense.pack(model.weights, model.biases)
     integers, floats = model.descriptor.tables()
     inputs = np.vstack([model.centre, model.region]).T.ravel()
     widest = multiple_of_three(max(sizes))
-    return CompiledPotential(
+    return NetworkPotential(
+        model=model,
         name=name,
         elements=model.descriptor.elements,
         zero_hartree=model.zero_hartree,

@@ -37,12 +37,16 @@ class PlugInPotential(Potential):
         return self.settings.energy_unit is None
 
     def _evaluate(self, geometries: np.ndarray) -> np.ndarray:
+        return self.call(geometries)
+
+    def call(self, geometries: Any) -> Any:
+        """For NumPy or CuPy arrays of float64."""
         try:
             # The product is a copy, which the function is free to change.
             returned = self.function(
                 geometries * LENGTH_UNITS_PER_BOHR[self.settings.length_unit or "bohr"], *self.arguments
             )
-            energies = np.asarray(returned)
+            energies = returned if type(returned) is type(geometries) else np.asarray(returned)
         except (Exception, SystemExit) as error:
             if isinstance(self.function, Routine):
                 raise  # its messages are hpcnn's own
@@ -59,13 +63,13 @@ class PlugInPotential(Potential):
         if (
             energies.dtype.kind == "f"
             and energies.itemsize < 8
-            and np.spacing(np.abs(energies).min()) / per_hartree > _COARSEST
+            and np.spacing(energies.dtype.type(abs(energies).min().item())) / per_hartree > _COARSEST
         ):
             raise InputError(
-                f"The potential {self.name} returned {energies.dtype} energies near {np.abs(energies).min():.4g}, "
+                f"The potential {self.name} returned {energies.dtype} energies near {abs(energies).min().item():.4g}, "
                 "whose rounding would spoil the result. Return float64, or subtract the minimum before rounding."
             )
-        return np.divide(energies, per_hartree, dtype=np.float64) - self.zero_hartree
+        return energies.astype(np.float64) / per_hartree - self.zero_hartree
 
 
 def load_plug_in(

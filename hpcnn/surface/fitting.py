@@ -15,6 +15,7 @@ from hpcnn.errors import InputError, Interrupted
 from hpcnn.molecule import save_geometries
 from hpcnn.potentials.model import write_model
 from hpcnn.potentials.network import network_potential
+from hpcnn.runtime.devices import survey
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.runtime.signals import stop_request
@@ -105,6 +106,8 @@ class Fitting:
         self._trainer.restore(work.trainer)
         self._record(device=training_device(self._settings.device), sampled_points=len(work.sampled))
         self._progress.say(f"Training on {len(work.sampled):,} points, on the {work.result.device.upper()}")
+        if self._settings.device == "auto" and work.result.device == "cpu" and survey().cards:
+            self._progress.say("There is a GPU, but PyTorch cannot use it. Install a CUDA build of PyTorch.")
         self._save()
         return work.result
 

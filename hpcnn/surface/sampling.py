@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcnn.dmc.propagator import Breakdown, Propagator
+from hpcnn.dmc.breakdown import Breakdown
+from hpcnn.dmc.cpu_propagator import CpuPropagator
 from hpcnn.dmc.settings import DmcSettings, MassRamp
 from hpcnn.dmc.system import System
 from hpcnn.errors import InputError
@@ -88,7 +89,7 @@ def sample(
     """
     ramp = MassRamp(start=schedule.steps // 2, stop=schedule.steps, final_factor=schedule.lightest)
     settings = DmcSettings(walkers=schedule.walkers, time_step=schedule.time_step, seed=seed, mass_ramp=ramp)
-    propagator = Propagator(system, potential, settings, ranks)
+    propagator = CpuPropagator(system, potential, settings, ranks)
     population = propagator.start(run)
     taken: dict[int, Samples] = {}
     flaws = nothing = no_samples(len(system.order))
@@ -96,7 +97,7 @@ def sample(
     for step in sorted({1, *range(schedule.every, schedule.steps + 1, schedule.every), *schedule.validation}):
         breakdown = None
         try:
-            propagator.advance(population, max(taken, default=0), step)
+            propagator.advance([population], max(taken, default=0), step)
         except Breakdown as error:
             breakdown = error
         if breakdowns := [one for one in ranks.allgather(breakdown) if one and one.message]:
