@@ -36,6 +36,7 @@ HARTREE_PER_CM1 = pyvibdmc.Constants.convert(1.0, "wavenumbers", to_AU=True)
 EQUILIBRATION_WALKERS = 1000
 EQUILIBRATION_STEPS = 500
 BATCH_SIZES = (512, 1024, 2048, 4096, 8192, 16384, 32768)
+GPU_BATCH_SIZES = (2**16, 2**18, 2**20)
 WATER_GEOMETRY = np.array([[1.81, 0.0, 0.0], [-0.453, 1.752, 0.0], [0.0, 0.0, 0.0]])  # H H O, bohr
 
 
@@ -87,27 +88,27 @@ def water_case(folder: Path, walkers: int) -> Case:
         routine(transposed.ctypes.data, ctypes.byref(ctypes.c_int(len(positions))), energies.ctypes.data)
         return energies
 
-    return batched_case(["H", "H", "O"], WATER_GEOMETRY, potential, walkers)
+    return batched_case(["H", "H", "O"], WATER_GEOMETRY, potential, walkers, BATCH_SIZES)
 
 
-def load_network(arrays: dict[str, Array]) -> ArrayFunction:
+def load_network(arrays: dict[str, Array], device: str) -> ArrayFunction:
     """Return the function from descriptors to energies in hartree."""
     import torch  # Slow to import, and the water case has no use for it.
 
     torch.set_num_threads(1)
     *hidden_layers, output_layer = (
-        [torch.tensor(arrays[f"{kind}{layer}"], dtype=torch.float32) for kind in ("weights", "biases")]
+        [torch.tensor(arrays[f"{kind}{layer}"], dtype=torch.float32, device=device) for kind in ("weights", "biases")]
         for layer in range(4)
     )
     linear, silu = torch.nn.functional.linear, torch.nn.functional.silu
 
     @torch.inference_mode()
     def network(descriptors: Array) -> Array:
-        values = torch.from_numpy(descriptors).float()
+        values = torch.from_dlpack(descriptors).float()
         for weights, biases in hidden_layers:
             values = silu(linear(values, weights, biases), inplace=True)
         energies_cm1 = linear(values, *output_layer).relu_().exp_().sub_(100.0)
-        return energies_cm1.double().mul_(HARTREE_PER_CM1).numpy().ravel()
+        return energies_cm1.double().mul_(HARTREE_PER_CM1).cpu().numpy().ravel()
 
     return network
 
@@ -118,31 +119,33 @@ def in_batches(potential: ArrayFunction, batch: int, positions: Array) -> Array:
     return np.concatenate([potential(part) for part in parts])
 
 
-def fastest_batch(potential: ArrayFunction, geometry: Array, walkers: int) -> int:
+def fastest_batch(potential: ArrayFunction, geometry: Array, walkers: int, sizes: tuple[int, ...]) -> int:
     # Scattered geometries, because identical ones would make the sort unrealistically predictable.
-    sample = np.random.default_rng(0).normal(geometry, 0.1, (min(walkers, max(BATCH_SIZES)), *geometry.shape))
+    sample = np.random.default_rng(0).normal(geometry, 0.1, (min(walkers, max(sizes)), *geometry.shape))
 
     def seconds(batch: int) -> float:
         return min(timeit.repeat(partial(in_batches, potential, batch, sample), number=1, repeat=4))
 
-    return min({min(batch, walkers) for batch in BATCH_SIZES}, key=seconds)
+    return min({min(batch, walkers) for batch in sizes}, key=seconds)
 
 
-def network_case(weights_file: Path, walkers: int) -> Case:
+def network_case(weights_file: Path, walkers: int, gpu: bool) -> Case:
     with np.load(weights_file) as archive:
         arrays = dict(archive)
-    network = load_network(arrays)
+    network = load_network(arrays, "cuda" if gpu else "cpu")
     # One group of all six atoms sorts the whole matrix by descending row norm.
-    coulomb = pyvibdmc.DistIt([6, 1, 1, 1, 1, 1], "coulomb", sorted_atoms=[list(range(6))], force_numpy=True)
+    coulomb = pyvibdmc.DistIt([6, 1, 1, 1, 1, 1], "coulomb", sorted_atoms=[list(range(6))], force_numpy=not gpu)
 
     def potential(positions: Array) -> Array:
         return network(coulomb.run(positions))
 
-    return batched_case(list("CHHHHH"), arrays["geometry"], potential, walkers)
+    return batched_case(list("CHHHHH"), arrays["geometry"], potential, walkers, GPU_BATCH_SIZES if gpu else BATCH_SIZES)
 
 
-def batched_case(atoms: list[str], geometry: Array, potential: ArrayFunction, walkers: int) -> Case:
-    batch = fastest_batch(potential, geometry, walkers)
+def batched_case(
+    atoms: list[str], geometry: Array, potential: ArrayFunction, walkers: int, sizes: tuple[int, ...]
+) -> Case:
+    batch = fastest_batch(potential, geometry, walkers, sizes)
     return Case(atoms, geometry, partial(in_batches, potential, batch), batch)
 
 
@@ -193,6 +196,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, required=True, help="timed steps, after one untimed step")
     parser.add_argument("--weighting", choices=["discrete", "continuous"], default="discrete")
     parser.add_argument("--weights", type=Path, help=".npz file with the geometry and the network")
+    parser.add_argument("--gpu", action="store_true", help="for the network and its descriptor")
     arguments = parser.parse_args()
     if arguments.walkers < 1 or arguments.steps < 1:
         parser.error("--walkers and --steps must be positive")
@@ -208,7 +212,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         walkers = arguments.walkers
-        case = water_case(folder, walkers) if arguments.case == "water" else network_case(arguments.weights, walkers)
+        case = (
+            water_case(folder, walkers)
+            if arguments.case == "water"
+            else network_case(arguments.weights, walkers, arguments.gpu)
+        )
         result = measure(case, walkers, arguments.steps, arguments.weighting, folder)
     print(json.dumps(result))
 

@@ -1,12 +1,13 @@
 """Runs hpcnn's command line with a mock CuPy and a mock card: `python -m tests.mock_gpu MODE ARGUMENTS...`.
 
 With "simulate", the kernels run in Numba's CUDA simulator. With "compile", the job's kernels are compiled to PTX
-files, and it stops there.
+files, and it stops there. The variables MOCK_GPU_* describe the card.
 """
 
+import operator
 import os
 import sys
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +17,8 @@ import numpy as np
 
 class DeviceArray(np.ndarray):
     """As strict as CuPy about what passes between host and device."""
+
+    device = SimpleNamespace(id=0)
 
     def get(self):
         return np.array(self)
@@ -29,84 +32,113 @@ class DeviceArray(np.ndarray):
         super().__setitem__(place, value)
 
 
-class Context(nullcontext):
-    """Stands for a device and for a stream."""
+CAPABILITY = os.environ.get("MOCK_GPU_CAPABILITY", "70")
 
-    ptr, mem_info, recording = 0, (float(os.environ.get("MOCK_GPU_BYTES", "1e9")), 0), None
 
-    def __init__(self, *_, **__):
-        super().__init__()
+class Stream:
+    """Launches are recorded here, and run when their graph is."""
+
+    def __init__(self, non_blocking):
+        self.ptr = self
 
     def begin_capture(self):
-        Context.recording = []
+        self.launches = []
 
     def end_capture(self):
-        launches, Context.recording = Context.recording, None
-        return SimpleNamespace(launch=lambda stream: [launch() for launch in launches])
+        return SimpleNamespace(launch=lambda: [launch() for launch in self.launches])
+
+
+def on_device(function):
+    return lambda *arguments, **options: function(*arguments, **options).view(DeviceArray)
 
 
 def install(launch):
-    """`launch(function, grid, threads, arguments)` takes the place of the GPU."""
+    """`launch(function, options, grid, threads, arguments)` takes the place of the GPU."""
     from numba import cuda
 
     from hpcnn.kernels import gpu
     from hpcnn.runtime import devices
 
     class Kernel:
-        def __init__(self, function):
-            self.function = function
+        def __init__(self, function, variant="", **options):
+            self.launch = partial(launch, function, options)
 
         def __getitem__(self, configuration):
-            def call(*arguments):
-                def run():
-                    launch(self.function, *configuration[:2], arguments)
+            grid, threads, stream = configuration
+            return lambda *arguments: stream.launches.append(partial(self.launch, grid, threads, arguments))
 
-                run() if Context.recording is None else Context.recording.append(run)
+    def zeros(shape, dtype):
+        if np.prod(shape) > float(os.environ.get("MOCK_GPU_LARGEST_ARRAY", "inf")):
+            raise MemoryError("Mock")
+        return np.zeros(shape, dtype)
 
-            return call
+    def upload(array):
+        return np.array(array * 1.01 if os.environ.get("MOCK_GPU_BROKEN") and array.dtype == "f4" else array)
 
+    current = SimpleNamespace(ptr=SimpleNamespace(launches=SimpleNamespace(append=operator.call)))
+    card = mock.Mock(compute_capability=CAPABILITY, mem_info=(1e9, 1e9))
     runtime, memory = SimpleNamespace(getDeviceCount=lambda: 1), SimpleNamespace(OutOfMemoryError=MemoryError)
     sys.modules["cupy"] = SimpleNamespace(
         ndarray=DeviceArray,
-        zeros=lambda shape, dtype: np.zeros(shape, dtype).view(DeviceArray),
-        asarray=lambda array: np.array(array).view(DeviceArray),
-        asnumpy=np.array,
+        zeros=on_device(zeros),
+        asarray=on_device(upload),
+        **{name: on_device(getattr(np, name)) for name in ("arange", "diff", "flatnonzero", "rint")},
         get_default_memory_pool=mock.Mock,
-        cuda=SimpleNamespace(Device=Context, Stream=Context, runtime=runtime, memory=memory),
+        cuda=SimpleNamespace(
+            Device=lambda index: card, Stream=Stream, get_current_stream=lambda: current, runtime=runtime, memory=memory
+        ),
     )
-    cuda.select_device = cuda.external_stream = lambda _: None
-    cuda.as_cuda_array, gpu._compiled = lambda array, sync: array.view(np.ndarray), Kernel
+    cuda.select_device = cuda.external_stream = lambda same: same
+    cuda.as_cuda_array, gpu.gpu_kernel = lambda array, sync: array.view(np.ndarray), Kernel
     devices.survey = lambda: devices.Survey("node", (devices.Card(b"0", "Mock"),), "12.9")
 
 
 def simulate():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
     from numba import cuda
+    from numba.cuda.simulator.kernel import BlockThread, _get_kernel_context
+    from numba.cuda.simulator.kernelapi import FakeCUDAModule, FakeCUDAShared
 
-    from hpcnn.kernels import gpu
+    from tests import mock_ptx
 
-    # Every thread is a Python thread, so blocks and tests are small.
-    gpu.THREADS = int(os.environ.get("MOCK_GPU_THREADS", "8"))
-    sys.setswitchinterval(1e-4)
-    from hpcnn.dmc import gpu_propagator, self_test
+    class RunningKernel:
+        def __getattr__(self, name):
+            return getattr(_get_kernel_context(), name)
 
-    gpu_propagator._MOST_BLOCKS, gpu_propagator._GRAPH_STEPS, gpu_propagator._TRACE_STEPS = 3, 2, 5
+    def device_function(function):
+        """The simulator swaps this global at each call and back at each return, while other threads use it."""
+        function.__globals__["cuda"] = RunningKernel()
+        return function
+
+    jit, cuda.jit = cuda.jit, lambda **options: device_function
+    sys.modules["hpcnn.kernels.ptx"] = mock_ptx
+    for name, method in mock_ptx.WARP.items():
+        setattr(FakeCUDAModule, name, method)
+    # It knows no alignment. Within each of these kernels, the shape tells shared arrays apart.
+    FakeCUDAShared.array = lambda self, shape, dtype, **_: self._allocations.setdefault(shape, np.empty(shape, dtype))
+    # The simulator would poll its threads for a barrier of its own, which the kernels do not use.
+    BlockThread.is_alive = BlockThread.join
+    install(lambda function, options, grid, threads, arguments: jit(function)[grid, threads](*arguments))
+    from hpcnn.dmc import gpu_propagator, gpu_step, self_test
+
+    # Every thread is a Python thread, so the limits are brought within reach of small jobs.
+    gpu_step.MOST_BLOCKS = int(os.environ.get("MOCK_GPU_BLOCKS", "2"))
+    gpu_propagator._GRAPH_STEPS, gpu_propagator._TRACE_STEPS, self_test.WALKERS = 2, 5, 20
     gpu_propagator.with_headroom = lambda count: count + 1
-    self_test.WALKERS = 10
-    if os.environ.get("MOCK_GPU_BROKEN"):
-        gpu_propagator.Gpu.upload = lambda self, array: (array * (1.01 if array.dtype == "f4" else 1)).view(DeviceArray)
-    install(lambda function, grid, threads, arguments: cuda.jit(function)[grid, threads](*arguments))
 
 
 def compile_only():
     from numba import cuda, typeof
 
-    def launch(function, grid, threads, arguments):
-        ptx, _ = cuda.compile_ptx(function, tuple(map(typeof, arguments)), cc=(7, 0))
-        if not Path(f"{function.__name__}.ptx").write_text(ptx) or function.__name__ == "branch":
+    capability = divmod(int(CAPABILITY), 10)
+
+    def launch(function, options, grid, threads, arguments):
+        ptx, _ = cuda.compile_ptx(function, tuple(map(typeof, arguments)), cc=capability, **options)
+        Path(f"{function.__name__}.ptx").write_text(ptx)
+        if function.__name__ == "branch":
             os._exit(0)
 
-    device = SimpleNamespace(compute_capability=(7, 0))
+    device = SimpleNamespace(compute_capability=capability)
     mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device).start()
     install(launch)
 

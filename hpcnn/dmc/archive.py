@@ -8,7 +8,7 @@ import numpy as np
 from hpcnn.dmc import output
 from hpcnn.dmc.output import OUTPUT, Header, WalkerBlock
 from hpcnn.dmc.physics import FIXED_ONE
-from hpcnn.dmc.population import Population
+from hpcnn.dmc.population import Population, on_host
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
@@ -127,6 +127,6 @@ class Archive:
         file_order = np.argsort(self._system.order)
         for population in populations:
             for block in population.blocks():
-                arrays = {name: getattr(population, name)[block] for name in names}
+                arrays = {name: on_host(getattr(population, name)[block]) for name in names}
                 arrays["coordinates"] = arrays["coordinates"][:, file_order]
                 yield WalkerBlock(population.run, population.first + block.start, arrays)

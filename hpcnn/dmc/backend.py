@@ -29,8 +29,7 @@ def make_propagator(
     from hpcnn.kernels.gpu import Gpu
 
     gpu, atoms = Gpu(device.gpu), len(system.order)
-    with gpu.active():
-        available = _USABLE_MEMORY * gpu.free_bytes()
+    available = _USABLE_MEMORY * gpu.free_bytes()
     if sharers * runs * bytes_needed(atoms, math.ceil(settings.walkers / group.size)) > available:
         whole = settings.runs * bytes_needed(atoms, settings.walkers)
         raise InputError(

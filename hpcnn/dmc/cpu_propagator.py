@@ -60,9 +60,6 @@ class CpuPropagator(Propagator):
             traces[population.run] = np.array(trace)
         return traces
 
-    def fetch(self, populations: list[Population]) -> None:
-        """They never left."""
-
     def _step(self, population: Population, stream: Stream, widths: np.ndarray) -> tuple[float, ...]:
         target, time_step, alone = self.settings.walkers, self.settings.time_step, self.group.size == 1
         self._move(population, stream, widths)

@@ -2,17 +2,21 @@
 
 A step's state lives on the device, so that many steps can be launched without a word to the host. Arrays
 have the run as their first axis. A run that is finished or has stopped makes every kernel return at once.
+Sums pass from blocks of THREADS walkers at a time, to clusters of THREADS blocks, to the run's tally.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
 from hpcnn.dmc import feedback
-from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, SQUARES, TALLY_SIZE, WEIGHT
+from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, SQUARES, WEIGHT
 from hpcnn.dmc.physics import FIXED_ONE
-from hpcnn.kernels.gpu import THREADS, on_device
+from hpcnn.kernels import warp
+from hpcnn.kernels.gpu import gpu_kernel
+from hpcnn.kernels.warp import THREADS, on_device
 
 # A run's state. This shard holds LOCAL of its TOTAL walkers, from FIRST on, after STEP steps and WORK walker-steps.
 RUN, LOCAL, FIRST, TOTAL, STEP, WORK, STATUS = range(7)
@@ -23,6 +27,9 @@ STATE_SIZE = 10
 RUNNING, CROWDED, FAULTY, RUNAWAY = range(4)
 # What all runs share. A trace's first row is for the step after TRACE_START.
 KEY_LOW, KEY_HIGH, TRACE_START, UNTIL = range(4)
+
+_CLUSTERS_A_THREAD = 16
+MOST_BLOCKS = _CLUSTERS_A_THREAD * THREADS**2
 
 
 @on_device
@@ -38,30 +45,32 @@ def random_stream(state: Any, control: Any) -> tuple[int, int, int, int]:
 @on_device
 def block_span(count: int) -> tuple[int, int]:
     """The consecutive walkers that this block takes, THREADS at a time."""
-    size = (count + cuda.gridDim.x * THREADS - 1) // (cuda.gridDim.x * THREADS) * THREADS
+    at_once = np.uint32(cuda.gridDim.x * THREADS)
+    size = np.intp(np.uint32(count + at_once - 1) // at_once) * THREADS
     return cuda.blockIdx.x * size, min(count, (cuda.blockIdx.x + 1) * size)
 
 
-def total(block_sums: Any, offsets: Any, tally: Any, state: Any, control: Any, share_field: int) -> None:
-    """One block for each run adds up the blocks' sums, and scans their shares into `offsets`."""
-    run, thread, blocks = cuda.blockIdx.x, cuda.threadIdx.x, block_sums.shape[2]
-    sums = cuda.shared.array((TALLY_SIZE, THREADS), np.int64)
+@gpu_kernel
+def total(cluster_sums: Any, offsets: Any, tally: Any, state: Any, control: Any, share_field: int) -> None:
+    """One block for each field and run adds up the clusters' sums and clears them. Shares are scanned to `offsets`."""
+    field, run, thread = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
     if not is_active(state[run], control):
         return
-    size = (blocks + THREADS - 1) // THREADS
-    start, stop = thread * size, min(blocks, (thread + 1) * size)
-    for field in range(TALLY_SIZE):
-        own = 0
-        for block in range(start, stop):
-            own += block_sums[run, field, block]
-        sums[field, thread] = own
-    cuda.syncthreads()
-    before = _sum(sums[share_field], thread)
-    for block in range(start, stop):
-        offsets[run, block] = before
-        before += block_sums[run, share_field, block]
-    if thread < TALLY_SIZE:
-        tally[run, thread] = _sum(sums[thread], THREADS)
+    sums = cluster_sums[run, field]
+    own = cuda.local.array(_CLUSTERS_A_THREAD, np.int64)
+    first, subtotal = thread * _CLUSTERS_A_THREAD, 0
+    for n in range(_CLUSTERS_A_THREAD):
+        own[n] = sums[first + n] if first + n < len(sums) else 0
+        subtotal += own[n]
+    before, whole = warp.scan(subtotal)
+    for n in range(_CLUSTERS_A_THREAD):
+        if first + n < len(sums):
+            sums[first + n] = 0
+            if field == share_field:
+                offsets[run, first + n] = before
+        before += own[n]
+    if thread == 0:
+        tally[run, field] = whole
 
 
 @on_device
@@ -77,6 +86,7 @@ def _copies_before(share: int, spacing: int, most: int) -> int:
     return min(most, share if spacing == 1 else share // spacing)
 
 
+@gpu_kernel
 def decide(
     tallies: Any,
     counts: Any,
@@ -133,32 +143,35 @@ def decide(
     own[STEP] += 1
 
 
-def branch(walkers: Any, moved: Any, shares: Any, offsets: Any, state: Any, continuous: bool) -> None:
-    """Copy the moved walkers back, in order, each as often as its share covers a multiple of the spacing."""
-    run, thread, rows = cuda.blockIdx.y, cuda.threadIdx.x, walkers.shape[1]
-    tile_shares = cuda.shared.array(THREADS, np.int64)
-    own = state[run]
-    count, spacing, first, most = own[_MOVED], own[_SPACING], own[FIRST], own[TOTAL]
-    start, stop = block_span(count)
-    before = own[_BEFORE] + offsets[run, cuda.blockIdx.x]
-    for tile in range(start, stop, THREADS):
-        index = tile + thread
-        low, high = index, min(index + 1, count)
-        if spacing:
-            tile_shares[thread] = share = shares[run, index] if index < count else 0
-            cuda.syncthreads()
-            earlier = before
-            for other in range(THREADS):
-                if other == thread:
-                    earlier = before
-                before += tile_shares[other]
-            cuda.syncthreads()
-            low, high = (
-                _copies_before(earlier, spacing, most) - first,
-                _copies_before(earlier + share, spacing, most) - first,
-            )
-        for copy in range(low, high):
-            for row in range(rows):
-                walkers[run, row, copy] = moved[run, row, index]
-            if continuous and spacing:
-                walkers[run, rows - 1, copy] = np.float32(spacing) * np.float32(1 / FIXED_ONE)
+@functools.cache
+def branch_kernel(rows: int, continuous: bool) -> Any:
+    def branch(walkers: Any, moved: Any, shares: Any, block_shares: Any, offsets: Any, state: Any) -> None:
+        """Copy the moved walkers back, in order, each as often as its share covers a multiple of the spacing."""
+        run, block, thread = np.uintp(cuda.blockIdx.y), cuda.blockIdx.x, cuda.threadIdx.x
+        own, walker = state[run], cuda.local.array(rows, np.float32)
+        count, spacing, first, most = own[_MOVED], own[_SPACING], own[FIRST], own[TOTAL]
+        start, stop = block_span(count)
+        if start >= stop:
+            return
+        place = block % THREADS
+        before = own[_BEFORE] + offsets[run, block // THREADS]
+        before += warp.total(block_shares[run, block - place + thread] if thread < place else 0)
+        for tile in range(start, stop, THREADS):
+            index, share = tile + thread, 0
+            low, high = index, min(index + 1, count)
+            if index < count:
+                share = shares[run, np.uintp(index)]
+                for row in range(rows):
+                    walker[row] = moved[run, row, np.uintp(index)]
+            if spacing:
+                earlier, whole = warp.scan(share)
+                low = _copies_before(before + earlier, spacing if continuous else 1, most) - first
+                high = _copies_before(before + earlier + share, spacing if continuous else 1, most) - first
+                before += whole
+                if continuous:
+                    walker[rows - 1] = np.float32(spacing) * np.float32(1 / FIXED_ONE)
+            for copy in range(low, high):
+                for row in range(rows):
+                    walkers[run, row, np.uintp(copy)] = walker[row]
+
+    return gpu_kernel(branch, f"{rows}_{continuous}")

@@ -1,6 +1,6 @@
 """One run's walkers: an ordered list, of which each rank of a group holds a contiguous shard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,22 @@ def with_room(rows: int, count: int) -> np.ndarray:
     return allocate(rows, count + count // 32 + 64)
 
 
+def on_host(array: Any) -> np.ndarray:
+    return array.get() if hasattr(array, "get") else array
+
+
 class Population:
-    """The columns of `matrix` are walkers; its rows are 3 atoms coordinates, the ancestor and any weight."""
+    """The columns of `matrix` are walkers; its rows are 3 atoms coordinates, the ancestor and any weight.
+
+    Once a GPU has advanced the population, `matrix` and its views are CuPy arrays, and `arrays` is that module.
+    """
 
     def __init__(self, run: int, atoms: int, continuous: bool, total: int, group: Ranks) -> None:
         self.run, self.atoms, self.continuous, self.total, self.group = run, atoms, continuous, total, group
         self.first, last = even_split(total, group.size)[group.rank : group.rank + 2].tolist()
         self.count = last - self.first
         self.matrix = with_room(3 * atoms + 1 + continuous, self.count)
+        self.arrays: Any = np
         self.reference = 0.0  # hartree
         self.matrix[3 * atoms + 1 :, : self.count] = 1.0
 
@@ -55,19 +63,23 @@ class Population:
         return (slice(start, min(start + size, self.count)) for start in range(0, self.count, size))
 
     def become_ancestors(self) -> None:
-        self.ancestors[:] = np.arange(self.first, self.first + self.count, dtype=np.int32)
+        self.ancestors[:] = self.arrays.arange(self.first, self.first + self.count, dtype=np.int32)
 
     def descendant_weights(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of (distinct ancestors, their descendants' summed weights in fixed point)."""
         for block in self.blocks():
             ancestors = self.ancestors[block]
-            starts = np.flatnonzero(np.diff(ancestors, prepend=-1))
-            yield ancestors[starts], np.add.reduceat(np.rint(self.weights[block] * FIXED_ONE).astype(np.int64), starts)
+            lasts = self.arrays.flatnonzero(self.arrays.diff(ancestors, append=-1))
+            if self.continuous:
+                running = self.arrays.rint(self.weights[block] * FIXED_ONE).astype(np.int64).cumsum()[lasts]
+            else:
+                running = (lasts + 1) * FIXED_ONE
+            yield on_host(ancestors[lasts]), np.diff(on_host(running), prepend=0)
 
     def rebalance(self, counts: np.ndarray, spare: np.ndarray) -> np.ndarray:
         """Even out shards of the given sizes, keeping the order. Takes a spare matrix and returns one."""
         target = _at_least(spare, -(-self.total // self.group.size))
-        self.first, self.count = even_out(self.matrix, target, counts, self.group, np.asarray, np.asarray)
+        self.first, self.count = even_out(self.matrix, target, counts, self.group, np)
         spare, self.matrix = self.matrix, target
         return spare
 
@@ -94,14 +106,7 @@ class Population:
         return np.diff(bounds), spare
 
 
-def even_out(
-    source: Any,
-    target: Any,
-    counts: np.ndarray,
-    group: Ranks,
-    to_host: Callable[..., np.ndarray],
-    from_host: Callable[..., Any],
-) -> tuple[int, int]:
+def even_out(source: Any, target: Any, counts: np.ndarray, group: Ranks, arrays: Any) -> tuple[int, int]:
     """Fill `target` with this rank's even share of shards of the given sizes. Returns its first walker and count."""
     rank, old = group.rank, np.append(0, np.cumsum(counts))
     new = even_split(old[-1], group.size)
@@ -110,9 +115,9 @@ def even_out(
     if rank in leaving:
         arriving.pop(rank)[:] = leaving.pop(rank)
     received = {peer: np.empty(place.shape, np.float32) for peer, place in arriving.items()}
-    group.exchange({peer: np.ascontiguousarray(to_host(block)) for peer, block in leaving.items()}, received)
+    group.exchange({peer: np.ascontiguousarray(on_host(block)) for peer, block in leaving.items()}, received)
     for peer, place in arriving.items():
-        place[:] = from_host(received[peer])
+        place[:] = arrays.asarray(received[peer])
     return int(new[rank]), int(new[rank + 1] - new[rank])
 
 

@@ -38,10 +38,6 @@ class Propagator(ABC):
     def advance(self, populations: list[Population], done: int, until: int) -> dict[int, np.ndarray]:
         """Take steps done + 1 to `until`, or raise Breakdown. Returns, by run, a row of output.TRACES for each."""
 
-    @abstractmethod
-    def fetch(self, populations: list[Population]) -> None:
-        """Bring the populations up to date, to be read or changed before the next `advance`."""
-
     def _widths(self, step: int) -> np.ndarray:
         masses = self.system.masses(self.settings, step)[self.system.order]
         return np.sqrt(self.settings.time_step / masses).astype(np.float32)

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from hpcnn.dmc.cpu_propagator import CpuPropagator
-from hpcnn.dmc.population import Population
+from hpcnn.dmc.population import Population, on_host
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
@@ -37,7 +37,7 @@ def find_fault(make: Factory, system: System, potential: Potential, weighting: s
         population.coordinates[:], population.reference = system.probe_geometries[chosen][:, system.order], reference
         population.become_ancestors()
         trace = propagator.advance([population], 4, 5)[3][0]
-        propagator.fetch([population])
+        population.matrix = on_host(population.matrix)
         return population, trace
 
     (tested, trace), (expected, _) = (step(one(system, potential, settings, Ranks())) for one in (make, CpuPropagator))

@@ -84,7 +84,7 @@ class Simulation:
         energy = self._ranks.on_root(lambda: estimate_energy(traces, self._system, self._settings, outside_error))
         result = self._ranks.broadcast(self._result(**energy))
         try:
-            self._archive.save(result, self._fetched())
+            self._archive.save(result, self._populations)
         except JobError:
             # Taking in the side files needs room for them twice. A plain checkpoint may still fit.
             with suppress(JobError):
@@ -101,7 +101,7 @@ class Simulation:
         stride = 1
         while self._step < self._settings.steps:
             if self._step == self._next_snapshot():
-                self._archive.open_snapshot(self._step, self._fetched())
+                self._archive.open_snapshot(self._step, self._populations)
             events = (self._step + stride, self._next_snapshot(), self._window_end(), self._settings.steps)
             until = min(step for step in events if step > self._step)
             started = time.monotonic()
@@ -111,7 +111,7 @@ class Simulation:
                 self._fail(orders.failure)
             self._step, stride = until, orders.stride
             if self._step == self._window_end():
-                self._archive.close_snapshot(self._fetched())
+                self._archive.close_snapshot(self._populations)
                 self._snapshots += self._archive.last_snapshot >= self._settings.equilibration
             if orders.checkpoint and self._step < self._settings.steps:
                 self._checkpoint()
@@ -185,12 +185,8 @@ class Simulation:
         raise InputError(message)
 
     def _checkpoint(self) -> None:
-        self._archive.save(self._result(), self._fetched() if self._step else [])
+        self._archive.save(self._result(), self._populations if self._step else [])
         self._saved_step, self._saved_at = self._step, time.monotonic()
-
-    def _fetched(self) -> list[Population]:
-        self._propagator.fetch(self._populations)
-        return self._populations
 
     def _running_zpe(self, step: int) -> float | None:
         samples = (step - self._settings.equilibration) * self._settings.runs

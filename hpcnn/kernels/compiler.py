@@ -37,18 +37,23 @@ def physics(function: Function) -> Function:
 
 
 def kernel(function: Function, variant: str = "") -> Function:
-    """Compile a CPU entry point on its first call, and keep the machine code on disk.
+    """Compile a CPU entry point on its first call, and keep the machine code on disk."""
+    return cached(functools.partial(numba.njit, **OPTIONS), numba.config, function, variant)
 
-    Each `variant` must be called with one set of argument types. It then has a cache file to
-    itself, and ranks that start together cannot mix their entries up.
+
+def cached(jit: Callable[..., Any], config: Any, function: Callable[..., Any], variant: str) -> Any:
+    """Apply a compiler's decorator, with its cache in `cache_folder`.
+
+    The `variant` names all that the function closes over, and must be called with one set of argument
+    types. It then has a cache file to itself, and ranks that start together cannot mix their entries up.
     """
-    function.__qualname__ = f"{function.__name__}_{variant}"
+    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(variant.encode()).hexdigest()[:20]}"
     folder = cache_folder()
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)
     try:
-        compiled: Any = numba.njit(cache=folder is not None, **OPTIONS)(function)
+        compiled = jit(cache=folder is not None)(function)
     finally:
-        numba.config.CACHE_DIR = previous
+        config.CACHE_DIR = previous
     save = compiled._cache.save_overload
 
     def save_if_there_is_room(*arguments: Any) -> None:
@@ -56,6 +61,8 @@ def kernel(function: Function, variant: str = "") -> Function:
             save(*arguments)
 
     compiled._cache.save_overload = save_if_there_is_room
+    # Numba's own key would pickle the closure, which differs between processes if it holds compiled functions.
+    compiled._cache._index_key = lambda signature, generator: (signature, generator.magic_tuple())
     return compiled
 
 

@@ -21,11 +21,13 @@ _COSINE = tuple(map(np.float32, (6.52961414, -25.9683161, 60.1678325, -85.450165
 _SINE = tuple(map(np.float32, (-12.2712679, 41.2053986, -76.5801014, 81.596184, -41.3414214, 6.28318282)))
 
 
-def _on_lanes(vector: Callable[..., Any], double: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+def _on_lanes(
+    vector: Callable[..., Any], double: Callable[..., Any] | None = None, target: str = "generic"
+) -> Callable[[Function], Function]:
     """Compile the decorated function for scalars, and `vector` (or, in float64, `double`) for lanes."""
 
     def register(scalar: Function) -> Function:
-        @overload(scalar, jit_options=INLINED, strict=False)
+        @overload(scalar, jit_options=INLINED, strict=False, target=target)
         def choose(*kinds: Any) -> Callable[..., Any]:
             if not isinstance(kinds[0], lanes.Lanes):
                 return scalar
@@ -84,7 +86,7 @@ def to_float(word: Value) -> Value:
     return np.float32(np.int32(word))
 
 
-@_on_lanes(vector_maths.round_to_integer)
+@_on_lanes(vector_maths.round_to_integer, target="cpu")  # the GPU's is in `ptx`
 def round_to_integer(x: Value) -> Value:
     """The nearest 64-bit integer, for magnitudes below 2^51."""
     return round(x)

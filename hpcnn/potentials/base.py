@@ -46,12 +46,15 @@ class Potential(ABC):
     def energies(self, coordinates: ArrayLike) -> np.ndarray:
         """(n, atoms, 3) in bohr, atoms ordered as `elements`, to (n,) in hartree above the minimum."""
         geometries = np.ascontiguousarray(coordinates, dtype=np.float64)
-        if geometries.shape[1:] != (len(self.elements), 3):
+        self._check_shape(geometries.shape)
+        return self._evaluate(geometries) if len(geometries) else np.zeros(0)
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[1:] != (len(self.elements), 3):
             raise InputError(
                 f"{self.name} takes coordinates of shape (n, {len(self.elements)}, 3), for "
-                f"{' '.join(self.elements)}, not {geometries.shape}."
+                f"{' '.join(self.elements)}, not {shape}."
             )
-        return self._evaluate(geometries) if len(geometries) else np.zeros(0)
 
     @abstractmethod
     def _evaluate(self, geometries: np.ndarray) -> np.ndarray: ...

@@ -15,7 +15,7 @@ from hpcnn.potentials.geometry import squared_distance
 DESCRIPTORS = ("exponential", "coulomb", "sorted-coulomb")
 
 # The head of the integer table. The two lengths tell a caller where tables of its own can follow.
-INTEGERS, FLOATS, _ATOMS, _EXPONENTIAL, _SORTED, _STAGES, _HEAD = range(7)
+INTEGERS, FLOATS, _ATOMS, _EXPONENTIAL, _SORTED, _EXCHANGES, _HEAD = range(7)
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,10 @@ class Descriptor:
         charges = atomic_numbers(self.elements)
         diagonal = 0.5 * charges**2.4
         floats = np.concatenate([charges, diagonal**2, *(stage.scores.ravel() for stage in self.stages)])
-        body = [number for stage in self.stages for number in (len(stage.scores), *stage.permutations.T.ravel())]
+        exchanges = [(n == 0, *sources) for stage in self.stages for n, sources in enumerate(stage.permutations)]
+        body = [number for exchange in exchanges for number in exchange]
         flags = self.name == "exponential", self.name == "sorted-coulomb"
-        head = _HEAD + len(body), len(floats), len(charges), *flags, len(self.stages)
+        head = _HEAD + len(body), len(floats), len(charges), *flags, len(exchanges)
         return np.array([*head, *body], np.int32), floats.astype(np.float32)
 
     def features(self, geometries: np.ndarray) -> np.ndarray:
@@ -71,41 +72,33 @@ def describe(x: Column, layout: Table, numbers: Table, rows: Column, work: int) 
     atoms, exponential = layout[_ATOMS], layout[_EXPONENTIAL]
     first, charge = work // 3, work + 3 * atoms
     _order_atoms(x, atoms, layout[_SORTED], numbers, rows, work)
-    pairs = 0
+    pairs = atoms * (atoms - 1) // 2
     for i in range(atoms):
         for j in range(i + 1, atoms):
             distance = sqrt(squared_distance(rows, first + i, first + j))
-            rows[pairs] = distance if exponential else rows[charge + i] * rows[charge + j] / distance
-            pairs += 1
+            pair = i * (2 * atoms - i - 3) // 2 + j - 1
+            rows[pair] = distance if exponential else rows[charge + i] * rows[charge + j] / distance
     for pair in range(pairs if exponential else 0):
         rows[pair] = exp2(rows[pair] * np.float32(-LOG2_E / 2))
-    integer, number = _HEAD, 2 * atoms
-    for _ in range(layout[_STAGES]):
-        exchanges = layout[integer]
-        _exchange(rows, pairs, exchanges, layout, integer + 1, numbers, number, work)
-        integer, number = integer + 1 + exchanges * pairs, number + exchanges * pairs
+    _relabel(rows, pairs, layout, numbers, 2 * atoms, work)
 
 
 @physics
-def _exchange(
-    rows: Column, pairs: int, exchanges: int, layout: Table, sources: int, numbers: Table, scores: int, work: int
-) -> None:
-    """One Stage, whose permutations start at layout[sources] and whose scores at numbers[scores]."""
-    best, choice = for_each(rows[0], 0.0), for_each(rows[0], -1.0)
-    for exchange in range(exchanges):
+def _relabel(rows: Column, pairs: int, layout: Table, numbers: Table, scores: int, work: int) -> None:
+    """Go through the stages. An exchange is listed as 1 if it opens a stage, then its permutation."""
+    best = for_each(rows[0], 0.0)
+    for exchange in range(layout[_EXCHANGES]):
+        at = _HEAD + exchange * (1 + pairs)
+        if layout[at]:
+            best = for_each(best, 0.0)
+            for pair in range(pairs):
+                rows[work + pair] = rows[pair]
         score = for_each(best, 0.0)
         for pair in range(pairs):
-            score += rows[pair] * numbers[scores + exchange * pairs + pair]
-        best, choice = where(score > best, score, best), where(score > best, np.float32(exchange), choice)
-    for pair in range(pairs):
-        rows[work + pair] = rows[pair]
-    for pair in range(pairs):
-        value = rows[work + pair]
-        for exchange in range(exchanges):
-            source = layout[sources + pair * exchanges + exchange]
-            if source != pair:
-                value = where(choice == np.float32(exchange), rows[work + source], value)
-        rows[pair] = value
+            score += rows[work + pair] * numbers[scores + exchange * pairs + pair]
+        for pair in range(pairs):
+            rows[pair] = where(score > best, rows[work + layout[at + 1 + pair]], rows[pair])
+        best = where(score > best, score, best)
 
 
 @physics

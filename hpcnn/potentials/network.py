@@ -1,6 +1,8 @@
 """A model as per-walker physics: descriptor, dense layers and output transform, fused."""
 
+import sys
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,15 @@ _OUTSIDE_ERROR_CM1 = 10000.0
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NetworkPotential(CompiledPotential):
     model: Model
+
+    def energies(self, coordinates: Any) -> Any:
+        """A CuPy array is evaluated on its GPU, and gets a CuPy array back."""
+        if not isinstance(coordinates, getattr(sys.modules.get("cupy"), "ndarray", ())):
+            return super().energies(coordinates)
+        from hpcnn.potentials import on_gpu
+
+        self._check_shape(coordinates.shape)
+        return on_gpu.energies(self, coordinates)
 
 
 @physics

@@ -40,7 +40,8 @@ def energy(x: Column, layout: Table, numbers: Table, scratch: Column) -> Value:
         own = _SITES * water
         _place_sites(x, layout[3 * water + 1], layout[3 * water + 2], layout[3 * water + 3], scratch, own)
         monomers += _monomer(scratch, own, numbers)
-        for other in range(0, own, _SITES):
+        for earlier in range(water):
+            other = _SITES * earlier
             coulomb += (
                 _electric_potential(scratch, own + _H1, other)
                 + _electric_potential(scratch, own + _H2, other)
