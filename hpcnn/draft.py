@@ -1,6 +1,7 @@
 """What all jobs on a molecule do with their input: read it, find the output, and compare with earlier work."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ def given_function(source: Source) -> Callable[..., Any] | None:
 class Draft:
     """The input as typed. The table named `job` is left unchecked, since stored values may complete it."""
 
-    def __init__(self, source: Source, schema: Any, job: str) -> None:
+    def __init__(self, source: Source, schema: Any, job: str, *, writes: bool = True) -> None:
         if isinstance(source, Mapping):
             self.text, self.folder, self.stem, taken = "", Path.cwd(), job, []
             if function := given_function(source):
@@ -45,16 +46,30 @@ class Draft:
         self.molecule = load_molecule(self.typed.molecule, self.folder)
         potential = self.typed.potential
         script = (potential.python or "").rpartition(":")[0]
-        names = (self.typed.molecule.geometry, potential.model, potential.library, script, *potential.data_patterns())
-        self._taken = taken + [self.folder / inputs.expand_home(name) for name in names if name]
-        self.output = self.claim("file", ".h5")
+        names = (self.typed.molecule.geometry, potential.model, potential.library, script)
+        taken += [self.folder / inputs.expand_home(name) for name in names if name]
+        taken += [path for pattern in potential.data_patterns() for path in inputs.matching(pattern, self.folder)]
+        self._taken = [path.resolve() for path in taken]
+        if writes:
+            self.output = self.claim("file", ".h5")
 
     def claim(self, key: str, suffix: str) -> Path:
         """The path in that key of [output], or else the input's name with the suffix."""
         path = self.folder / inputs.expand_home(getattr(self.typed.output, key) or self.stem + suffix)
-        if path.is_dir() or path.resolve() in [taken.resolve() for taken in self._taken]:
+        return self.reserve(path, key)
+
+    def reserve(self, path: Path, key: str = "file") -> Path:
+        """Refuse to write where the job reads, or would read when it resumes."""
+        for pattern in map(Path, self.typed.potential.data_patterns()):
+            folders = [folder.resolve() for folder in inputs.matching(pattern.parent, self.folder)]
+            if fnmatch(path.name, pattern.name) and path.parent.resolve() in folders:
+                raise InputError(
+                    f"potential.data = {str(pattern)!r} matches {path}, which the job writes. "
+                    f"Narrow potential.data, or change output.{key}."
+                )
+        if path.is_dir() or path.resolve() in self._taken:
             raise InputError(f"The output, {path}, is a folder or one of the job's inputs. Change output.{key}.")
-        self._taken.append(path)
+        self._taken.append(path.resolve())
         return path.resolve() if path.is_symlink() else path
 
     def earlier(self, read: Callable[[Path], T], overwrite: bool) -> T | None:

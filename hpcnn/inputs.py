@@ -1,6 +1,7 @@
 """Reads a job's TOML into frozen, typed settings, with messages that name the key and the remedy."""
 
 import difflib
+import glob
 import os
 import re
 import secrets
@@ -46,6 +47,13 @@ def random_seed() -> int:
 def expand_home(name: str | Path) -> Path:
     """Unlike Path.expanduser, leaves an unknown ~user as it is, to be reported as a missing file."""
     return Path(os.path.expanduser(name))
+
+
+def matching(pattern: str | Path, folder: Path) -> list[Path]:
+    """What a name or a pattern, relative to `folder`, stands for."""
+    if (path := folder / expand_home(pattern)).exists():
+        return [path]
+    return [folder / name for name in sorted(glob.glob(str(expand_home(pattern)), root_dir=folder))]
 
 
 def as_json(value: Any) -> str:

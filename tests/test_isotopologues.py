@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import hpcnn
-from tests.jobs import EXACT_ZPE, finish
+from tests.jobs import EXACT_ZPE, ROOT, finish
 
 WATERS = ["O H H", "o, h, d", "O D D"]
 
@@ -74,3 +74,48 @@ def test_bad_input_touches_nothing(job, table, keys, message):
     with pytest.raises(hpcnn.InputError, match=message):
         job.run()
     assert job.files() == before
+
+
+def test_overwrite_keeps_old_members_until_they_are_replaced_and_records_failures(job):
+    job.set("molecule", isotopologues=["O H H", "O 6H 6H"]).set(walkers=300, steps=400).run()
+    before = job.files()
+    job.plug_in("return np.where(np.linalg.norm(x[:, 0] - x[:, 1], axis=1) > 2.75, -1, water(x))")
+    for overwrite in (True, False):
+        with pytest.raises(hpcnn.InputError, match="O H H: Stopped"):
+            job.run(overwrite=overwrite)
+        result = hpcnn.read_result(job.output)
+        assert job.files()["job-OH2.h5"] == before["job-OH2.h5"] and result.isotopologues[0] is None
+        assert "fell" in result.failures[0] and result.failures[1] is None and "FAILED" in str(result)
+        assert not result.complete and result.isotopologues[1].potential == "surface.py:energy"
+    result = job.set("molecule", isotopologues=["O H H"]).plug_in("return 1.1 * water(x)").run()
+    assert result.complete and result.failures == (None,) and result.isotopologues[0].zpe_cm1 > 4750
+
+
+def test_added_isotopologue_takes_the_stored_settings(job):
+    job.set("molecule", isotopologues=WATERS[:1]).run()
+    job.tables["dmc"] = {}
+    result = job.set("molecule", isotopologues=WATERS[1::-1]).run()
+    assert {(one.walkers, one.steps, one.equilibration, one.time_step) for one in result.isotopologues} == {
+        (500, 200, 50, 10.0)
+    }
+
+
+def test_member_cannot_replace_an_input(job):
+    (job.folder / "job-OH2.h5").write_bytes((ROOT / "hpcnn" / "data" / "nn-ps-h2o.h5").read_bytes())
+    job.set("potential", name=None, model="job-OH2.h5").set("molecule", isotopologues=WATERS)
+    with pytest.raises(hpcnn.InputError, match="one of the job's inputs"):
+        job.run(overwrite=True)
+
+
+def test_signal_to_one_rank_stops_every_group(job):
+    body = """
+        import signal
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 1 and calls == 50:
+            os.kill(os.getpid(), signal.SIGUSR1)
+        return water(x)"""
+    job.plug_in(body).set("molecule", isotopologues=WATERS[:2]).set(steps=100_000)
+    done = job.command(ranks=2)
+    assert done.returncode == 75 and "2 at a time" in done.stdout
+    result = hpcnn.read_result(job.output)
+    assert all(0 < one.steps_done < 100_000 for one in result.isotopologues) and not any(result.failures)

@@ -5,16 +5,17 @@ import math
 from copy import copy
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from hpcnn import inputs
 from hpcnn.dmc import output
-from hpcnn.dmc.request import Request, resolve
+from hpcnn.dmc.request import Request, resolve, stored_table
 from hpcnn.dmc.result import DmcResult, with_error
 from hpcnn.dmc.settings import DmcInput
 from hpcnn.draft import Draft, refuse_differences
-from hpcnn.errors import InputError, JobError
+from hpcnn.errors import InputError
 from hpcnn.molecule import substituted
 from hpcnn.results import Result, write_record
 from hpcnn.storage.files import Format, reading, writing
@@ -23,7 +24,7 @@ OUTPUT = Format("hpcnn.isotopologues", 1, "the output of an hpcnn job on a list 
 
 
 class IsotopologueResult(Result, frozen=True, kw_only=True):
-    """The three lists run in parallel. An isotopologue that has not started has None for its result."""
+    """The four lists run in parallel. An isotopologue that has not started has None for its result."""
 
     complete: bool = False
     converged: bool = False
@@ -31,14 +32,15 @@ class IsotopologueResult(Result, frozen=True, kw_only=True):
     names: tuple[str, ...]
     files: tuple[str, ...]  # relative to the output's folder
     isotopologues: tuple[DmcResult | None, ...] = ()
+    failures: tuple[str | None, ...] = ()
 
     def details(self) -> list[str]:
         width, first = max(map(len, ("Isotopologue", *self.names))) + 2, self.isotopologues[0]
         lines = ["", f"{'Isotopologue':<{width}}{'ZPE, cm-1':>20}{'Less the first':>20}{'Time-step bias':>16}"]
-        for name, one in zip(self.names, self.isotopologues, strict=True):
-            if one is None or one.zpe_cm1 is None:
+        for name, one, failure in zip(self.names, self.isotopologues, self.failures, strict=True):
+            if failure or one is None or one.zpe_cm1 is None:
                 state = f"step {one.steps_done:,} of {one.steps:,}" if one else "not started"
-                lines.append(f"{name:<{width}}{'FAILED' if one and one.failure else state:>20}")
+                lines.append(f"{name:<{width}}{'FAILED' if failure else state:>20}")
                 continue
             shift = ""
             if first and one is not first and first.zpe_cm1 and first.zpe_error_cm1 and one.zpe_error_cm1:
@@ -50,13 +52,27 @@ class IsotopologueResult(Result, frozen=True, kw_only=True):
         return lines
 
 
-def resolve_list(draft: Draft, overwrite: bool) -> tuple[list[Request], IsotopologueResult]:
-    """The jobs, once all of them are known to be compatible with any earlier work, and their empty table."""
+class Index(NamedTuple):
+    """What the list's own file holds. The dictionaries are by name."""
+
+    input: DmcInput  # of the first member
+    table: IsotopologueResult  # without the members' results
+    superseded: dict[str, str]  # the fingerprints of files that --overwrite discarded, which stay until replaced
+    failures: dict[str, str]  # a member's file lacks a failure that came before its first checkpoint
+
+    def is_superseded(self, name: str, file: Path) -> bool:
+        return name in self.superseded and self.superseded[name] == _fingerprint(file)
+
+
+def resolve_list(draft: Draft, overwrite: bool) -> tuple[list[Request], Index]:
+    """The jobs, once all of them are known to be compatible with any earlier work, and their index."""
     earlier = draft.earlier(_read_index, overwrite)
+    has_work = earlier and any(one and one.steps_done for one in read_result(draft.output).isotopologues)
+    dmc = stored_table(earlier.input) | draft.table if earlier and has_work else draft.table
     given = inputs.convert(draft.tables | {"dmc": {"seed": draft.table.get("seed", 0)}}, DmcInput).dmc.seed
-    seed = given if "seed" in draft.table else earlier.seed if earlier else inputs.random_seed()
-    if earlier and earlier.seed != seed:
-        refuse_differences(draft.output, [f"dmc.seed is {earlier.seed} in the file and {seed} in the input"])
+    seed = given if "seed" in draft.table else earlier.table.seed if earlier else inputs.random_seed()
+    if earlier and earlier.table.seed != seed:
+        refuse_differences(draft.output, [f"dmc.seed is {earlier.table.seed} in the file and {seed} in the input"])
     requests: dict[str, Request] = {}
     for labels in draft.typed.molecule.isotopologues:
         member = copy(draft)
@@ -64,49 +80,62 @@ def resolve_list(draft: Draft, overwrite: bool) -> tuple[list[Request], Isotopol
         if (name := _name(member.molecule.symbols)) in requests:
             raise InputError(f"molecule.isotopologues has {name} twice.")
         member.output = draft.output.with_name(f"{draft.output.stem}-{name}{draft.output.suffix}")
+        draft.reserve(member.output)
         # By name, so that the errors are independent and the list can be reordered or added to.
-        member.table = draft.table | {"seed": int(hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:12], 16)}
-        requests[name] = resolve(member, overwrite)
-    files = tuple(request.output.name for request in requests.values())
-    index = IsotopologueResult(
+        member.table = dmc | {"seed": int(hashlib.sha256(f"{seed} {name}".encode()).hexdigest()[:12], 16)}
+        requests[name] = resolve(member, overwrite or bool(earlier and earlier.is_superseded(name, member.output)))
+    listed = list(requests.values())
+    files = tuple(request.output.name for request in listed)
+    table = IsotopologueResult(
         atoms=draft.molecule.symbols, potential="", seed=seed, names=tuple(requests), files=files
     )
-    return list(requests.values()), index
+    superseded = {name: _fingerprint(request.output) for name, request in requests.items() if request.discards_work}
+    return listed, Index(listed[0].input, table, superseded, {})
 
 
-def write_index(draft: Draft, requests: list[Request], index: IsotopologueResult) -> None:
-    """Also removes the files that --overwrite discards, which the table would otherwise show as new."""
+def write_index(draft: Draft, index: Index) -> None:
     with writing(draft.output, OUTPUT) as file:
-        write_record(file, requests[0].input, draft.text, index)
-    try:
-        for request in requests:
-            if not request.earlier:
-                request.output.unlink(missing_ok=True)
-    except OSError as error:
-        raise JobError(f"Could not remove {error.filename}: {error.strerror}.") from error
+        write_record(file, index.input, draft.text, index.table)
+        file.annotate("superseded", index.superseded)
+        file.annotate("failures", index.failures)
 
 
 def read_result(path: Path) -> IsotopologueResult:
     """Read from the members' own files, so it is never behind them."""
-    index = _read_index(path)
-    files = [path.with_name(name) for name in index.files]
-    results = tuple(output.read_result(file) if file.exists() else None for file in files)
+    index, results, failures = _read_index(path), [], []
     remarks: dict[str, list[str]] = {}
-    for name, one in zip(index.names, results, strict=True):
-        for note in filter(None, (one.failure, *one.notes) if one else ()):
+    for name, file in zip(index.table.names, map(path.with_name, index.table.files), strict=True):
+        one = output.read_result(file) if file.exists() and not index.is_superseded(name, file) else None
+        results.append(one)
+        failures.append(index.failures.get(name, one.failure if one else None))
+        for note in filter(None, (failures[-1], *(one.notes if one else ()))):
             remarks.setdefault(note, []).append(name)
     return msgspec.structs.replace(
-        index,
-        isotopologues=results,
-        complete=all(one and one.complete for one in results),
-        converged=all(one and one.converged for one in results),
+        index.table,
+        isotopologues=tuple(results),
+        failures=tuple(failures),
+        complete=not any(failures) and all(one and one.complete for one in results),
+        converged=not any(failures) and all(one and one.converged for one in results),
         notes=tuple(f"{', '.join(names)}: {note}" for note, names in remarks.items()),
     )
 
 
-def _read_index(path: Path) -> IsotopologueResult:
+def _read_index(path: Path) -> Index:
     with reading(path, OUTPUT) as file:
-        return msgspec.convert(file.attributes("results"), IsotopologueResult)
+        return Index(
+            msgspec.json.decode(file.attributes("input")["resolved"], type=DmcInput),
+            msgspec.convert(file.attributes("results"), IsotopologueResult),
+            file.attributes("superseded"),
+            file.attributes("failures"),
+        )
+
+
+def _fingerprint(member: Path) -> str:
+    """A result includes its wall time, so it differs even from one with the same input and seed."""
+    try:
+        return hashlib.sha256(output.read_result(member).to_json().encode()).hexdigest()
+    except InputError:
+        return "unreadable"
 
 
 def _name(symbols: tuple[str, ...]) -> str:

@@ -1,7 +1,7 @@
 """The DMC job from input to result: read, check, place the runs on the ranks, and simulate."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -15,11 +15,11 @@ from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.settings import DmcInput
 from hpcnn.dmc.system import System, check_settings, prepare_system, surface_differences
 from hpcnn.draft import Draft, Source, given_function, refuse_differences
-from hpcnn.errors import InputError, JobError
+from hpcnn.errors import InputError, Interrupted, JobError
 from hpcnn.runtime.devices import Assignment, Device, assign_devices
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
-from hpcnn.runtime.signals import stop_requests
+from hpcnn.runtime.signals import shared_stop_requests, stop_requests
 from hpcnn.storage.lock import sole_writer
 from hpcnn.units import CM1_PER_HARTREE
 
@@ -52,23 +52,30 @@ def _run_list(
     requests, index = ranks.on_root(lambda: isotopologues.resolve_list(draft, overwrite))
     potential = ranks.on_each(lambda: load_for(draft.molecule, draft.typed.potential, draft.folder, function))
     systems = ranks.on_root(lambda: [_system(request, potential) for request in requests])
-    ranks.on_root(lambda: isotopologues.write_index(draft, requests, structs.replace(index, potential=potential.name)))
     devices = _assign(requests[0], ranks, progress)
+    index = index._replace(table=structs.replace(index.table, potential=potential.name))
+    ranks.on_root(lambda: isotopologues.write_index(draft, index))
     idle = devices.devices[0].coordinates_only  # rank 0 then coordinates the first group
-    waiting = [pair for pair in zip(requests, systems, strict=True) if not pair[0].is_already_done()]
+    waiting = [one for one in zip(requests, systems, index.table.names, strict=True) if not one[0].is_already_done()]
     settings = requests[0].input.dmc
     groups = count_groups(max(1, len(waiting)), settings.walkers * settings.runs, ranks.size - idle, devices.kind)
     progress.say(f"{len(waiting)} of {len(requests)} isotopologues to run, {groups} at a time")
     errors: list[JobError] = []
-    with ranks.split(own := max(0, ranks.rank - idle) * groups // (ranks.size - idle)) as group:
-        for request, system in waiting[own::groups]:
+    own, failures = max(0, ranks.rank - idle) * groups // (ranks.size - idle), {}
+    with ranks.split(own) as group, shared_stop_requests(ranks):
+        for request, system, name in waiting[own::groups]:
             try:
                 _simulate(request, potential, system, devices, devices.devices[ranks.rank], group, progress)
             except JobError as error:
                 errors.append(type(error)(f"{' '.join(request.molecule.symbols)}: {error}"))
+                if not isinstance(error, Interrupted):
+                    failures[name] = str(error)
                 if not isinstance(error, InputError):
                     break
     errors = [error for listed in ranks.allgather(errors) for error in listed]
+    if failures := dict(pair for found in ranks.allgather(failures) for pair in found.items()):
+        with suppress(JobError):  # a full disk must not hide the first error
+            ranks.on_root(lambda: isotopologues.write_index(draft, index._replace(failures=failures)))
     result = ranks.on_root(lambda: isotopologues.read_result(draft.output))
     if errors:
         progress.say(str(result))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -33,14 +34,16 @@ class Request:
         return (done.steps, done.equilibration) == (wanted.steps, wanted.equilibration)
 
 
+def stored_table(stored: DmcInput) -> dict[str, Any]:
+    """The values that keys left out of [dmc] take."""
+    return {key: value for key, value in msgspec.to_builtins(stored.dmc).items() if key not in _PLACEMENT}
+
+
 def resolve(draft: Draft, overwrite: bool) -> Request:
     earlier = draft.earlier(read_header, overwrite)
     if earlier and not earlier.result.steps_done:
         earlier = None  # it holds no work to lose
-    dmc = draft.table
-    if earlier:
-        stored = msgspec.to_builtins(earlier.input.dmc)
-        dmc = {key: value for key, value in stored.items() if key not in _PLACEMENT} | dmc
+    dmc = stored_table(earlier.input) | draft.table if earlier else draft.table
     typed = inputs.convert(draft.tables | {"dmc": dmc}, DmcInput)
     settings = msgspec.structs.replace(
         typed.dmc,

@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ Item = TypeVar("Item")
 
 # SLURM_NTASKS is left out: it is also set for a plain `python` in a batch script.
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_POLLING_SECONDS = 0.01
 
 
 class Ranks:
@@ -62,6 +64,34 @@ class Ranks:
         finally:
             if communicator:
                 communicator.Free()
+
+    @contextmanager
+    def watching(self, own: Callable[[], int]) -> Iterator[Callable[[], int]]:
+        """Yields a function that never waits, and gives the largest `own()` yet heard of from any rank.
+
+        News travels as the ranks call it, each at its own pace. Those that leave the block relay it until all have.
+        """
+        if self.size == 1:
+            yield own
+            return
+        from mpi4py import MPI
+
+        communicator, request = self._mpi.Dup(), MPI.REQUEST_NULL
+        sent, arriving, heard = np.tile([0, 1], (3, 1))  # each holds the value, and whether a rank is in the block
+
+        def poll(inside: bool = True) -> int:
+            nonlocal request
+            if request.Test():
+                heard[:], sent[:] = arriving, (own(), inside)
+                if heard[1]:
+                    request = communicator.Iallreduce(sent, arriving, MPI.MAX)
+            return int(heard[0])
+
+        yield poll
+        while heard[1]:
+            poll(inside=False)
+            time.sleep(_POLLING_SECONDS)
+        communicator.Free()
 
     def on_root(self, work: Callable[[], T]) -> T:
         """Do `work` on rank 0. All ranks get its result, or raise its JobError."""
