@@ -1,6 +1,7 @@
 """Importing Keras models, from files laid out as Keras 2 saves them."""
 
 import json
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import hpcnn
 from hpcnn.cli import main
+from hpcnn.potentials.model import PAPER_TRANSFORM, write_model
 from tests import reference
 from tests.jobs import ROOT
 from tests.reference import CM1
@@ -80,3 +82,30 @@ def test_keras_file_is_neither_overwritten_nor_taken_for_a_model(tmp_path):
         hpcnn.import_keras(path, path, geometry=GEOMETRY, descriptor="coulomb", transform="cm-1")
     with pytest.raises(hpcnn.InputError, match="hpcnn import"):
         hpcnn.load_potential(path)
+
+
+def test_import_into_a_missing_folder_is_bad_input(tmp_path, capsys):
+    save_keras(tmp_path / "keras.h5", 2e4, 0)
+    files = [str(tmp_path / "keras.h5"), str(tmp_path / "absent" / "model.h5"), f"--geometry={GEOMETRY}"]
+    assert main(["import", *files, "--descriptor=coulomb", "--transform=cm-1"]) == 2
+    assert "absent: No such file" in capsys.readouterr().err
+
+
+def run_on_clamped_well(job, transform, scale, offset, hole):
+    """The well of `save_keras`, less `hole` times a ramp that begins where one bond is 2.3 bohr long."""
+    kernel = np.vstack([np.diag([1, 1, 10]), -np.diag([1, 1, 10]), [-20, 0, 0]])
+    model = replace(
+        reference.random_model("OHH", "coulomb", transform=transform),
+        centre=AT_REST,
+        weights=(kernel, np.array([[scale] * 6 + [-hole]])),
+        biases=(np.append(np.zeros(6), 20 * (8 / 2.3 - AT_REST[0])), np.array([offset])),
+        provenance={"ground_state_mae_cm1": 20.0, "outside_error_cm1": 0.0},
+    )
+    write_model(job.folder / "clamped.h5", model)
+    return job.set("potential", name=None, model="clamped.h5").set(time_step=2.0, steps=1000).run(overwrite=True)
+
+
+def test_hole_behind_the_papers_transform_stops_dmc(job):
+    assert run_on_clamped_well(job, PAPER_TRANSFORM, 10, np.log(100), 0).zpe_cm1 > 1000
+    with pytest.raises(hpcnn.InputError, match="has a hole"):
+        run_on_clamped_well(job, PAPER_TRANSFORM, 10, np.log(100), 10)

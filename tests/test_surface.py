@@ -1,6 +1,8 @@
 """The surface job, from a potential to a network that DMC can use."""
 
+import io
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -63,7 +65,7 @@ def test_dmc_on_the_network_gives_the_sources_energy(fitted, job):
 
 def test_dmc_that_leaves_the_training_region_gives_no_energy(fitted, job):
     job.set("potential", name=None, model=str(fitted.model)).set("molecule", masses_amu=[1.0, 0.03, 0.03])
-    with pytest.raises(hpcnn.InputError, match="outside the region"):
+    with pytest.raises(hpcnn.InputError, match=r"outside the region.*if it was fitted to data"):
         job.set(walkers=2000, steps=1000, time_step=1.0).run()
     result = hpcnn.read_result(job.output)
     assert not result.complete and result.zpe_cm1 is None and result.outside_share > 1e-3
@@ -115,6 +117,46 @@ def test_finished_fit_is_left_alone_or_extended(fit):
         fit.set(steps=1500).plug_in("return 1.01 * water(x)").run()
 
 
+def test_model_of_another_job_is_never_replaced_unasked(fit):
+    fit.run()
+    fit.set("output", file="other.h5", model="job-model.h5").set(seed=2).run(overwrite=True)
+    theirs = fit.model.read_bytes()
+    for steps in (400, 500):
+        with pytest.raises(hpcnn.InputError, match="another job's"):
+            fit.set("output", file=None).set(seed=1, steps=steps).run()
+    assert fit.model.read_bytes() == theirs
+
+
+def test_model_that_appears_during_the_fit_is_kept_and_so_is_the_training(fit):
+    class Log(io.StringIO):
+        def write(self, text):
+            if "Searched" in text:
+                fit.model.write_text("mine")
+
+    with pytest.raises(hpcnn.InputError, match="another job's"):
+        fit.run(log=Log())
+    assert fit.model.read_text() == "mine" and hpcnn.read_result(fit.output).steps_done >= 400
+    assert fit.set("output", model="mine.h5").run().complete
+
+
+def test_overwrite_still_holds_after_an_interruption(fit):
+    class Log(io.StringIO):
+        def write(self, text):
+            if "Searched" in text:
+                signal.raise_signal(signal.SIGUSR1)
+
+    fit.model.write_text("old")
+    with pytest.raises(hpcnn.Interrupted):
+        fit.run(overwrite=True, log=Log())
+    assert fit.model.read_text() == "old" and fit.run().complete and read_model(fit.model).provenance["job"]
+
+
+def test_model_is_found_after_its_folder_has_moved(fitted, tmp_path):
+    moved = shutil.copytree(fitted.folder, tmp_path / "moved")
+    assert hpcnn.read_result(moved / "job.h5").model == str(moved / "job-model.h5")
+    assert hpcnn.fit_surface(moved / "job.toml") == hpcnn.read_result(moved / "job.h5")
+
+
 def test_hole_in_the_source_is_reported_and_kept_out(fit):
     result = fit.plug_in(HOLE).set(steps=2000).run()
     assert result.source_holes and "has a hole" in result.notes[0] and result.ground_state_mae_cm1 < 15
@@ -126,7 +168,7 @@ def test_hole_in_the_source_is_reported_and_kept_out(fit):
 
 def test_holes_in_the_network_are_found_and_mended(fit):
     """Sampled at heavy masses only, a network has to guess most of the surface."""
-    fit.set("molecule", masses_amu=[1000, 80, 80]).set(lightest=1.0, steps=1000, descriptor="coulomb")
+    fit.set("molecule", masses_amu=[1000, 80, 80]).set(lightest=1.0, steps=1000, descriptor="coulomb", seed=3)
     result = fit.run()
     work = read_work(fit.output)
     assert len(work.hunted) and work.hunted.energies.max() > 2 * work.sampled.energies.max()

@@ -88,7 +88,7 @@ def test_search_finds_a_hole_that_the_ground_state_never_meets():
     teacher = SurfaceTeacher(source, system, settings, Ranks())
     for potential, has_hole in ((network, True), (source, False)):
         found = teacher.examine(holes.candidates(potential, system, settings, 0, Ranks()), potential, None)
-        assert found.is_hole.any() == has_hole and (found.points.energies >= -1e-9).all()
+        assert bool(found.holes) == has_hole and (found.lessons.energies >= -1e-9).all()
 
 
 def test_walkers_outside_the_region_are_flagged(job):

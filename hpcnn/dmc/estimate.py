@@ -17,6 +17,10 @@ _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
 # The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
 _BIAS_ACCURACY, _LARGEST_BIAS = 0.1, 0.005
+WIDER_REGION = (
+    "Fit the network to a wider region: with a lower surface.lightest if it was fitted to a potential, or with "
+    "geometries of higher energy if it was fitted to data."
+)
 
 
 def estimate_energy(traces: np.ndarray, system: System, settings: DmcSettings, outside_error: float) -> dict[str, Any]:
@@ -31,7 +35,7 @@ def estimate_energy(traces: np.ndarray, system: System, settings: DmcSettings, o
     failure = (
         f"There is no zero-point energy: {share:.2g} of the walkers' weight lay outside the region where "
         f"{system.potential} was trained, which could shift it by {shift:.2g} cm-1, more than a third of its error "
-        f"({fields['zpe_error_cm1']:.2g} cm-1). Fit the network to a wider region, with a lower surface.lightest."
+        f"({fields['zpe_error_cm1']:.2g} cm-1). {WIDER_REGION}"
     )
     return {"failure": failure, "outside_share": share}
 

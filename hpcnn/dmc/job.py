@@ -13,7 +13,7 @@ from hpcnn.dmc.placement import check_memory, count_groups, place
 from hpcnn.dmc.request import Request, resolve
 from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.settings import DmcInput
-from hpcnn.dmc.system import System, check_settings, prepare_system, surface_differences
+from hpcnn.dmc.system import System, check_settings, prepare_system, surface_differences, unit_remark
 from hpcnn.draft import Draft, Source, given_function, refuse_differences
 from hpcnn.errors import InputError, Interrupted, JobError
 from hpcnn.runtime.devices import Assignment, Device, assign_devices
@@ -21,7 +21,6 @@ from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
 from hpcnn.runtime.signals import shared_stop_requests, stop_requests
 from hpcnn.storage.lock import sole_writer
-from hpcnn.units import CM1_PER_HARTREE
 
 if TYPE_CHECKING:
     from hpcnn.potentials.base import Potential
@@ -136,8 +135,7 @@ def _simulate(
             * (placement.groups > 1)
         )
         if potential.unit_is_assumed:
-            modes = ", ".join(f"{mode * CM1_PER_HARTREE:.0f}" for mode in system.modes()[::-1][:6])
-            progress.say(f"Energies are read as hartree, which makes the highest frequencies {modes or 'zero'} cm-1")
+            progress.say(unit_remark(system, "hartree"))
         progress.say(
             f"Resuming {request.output} from step {earlier.result.steps_done:,}"
             if earlier

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpcnn.analysis import harmonic
+from hpcnn.analysis.bonds import bonds
 from hpcnn.dmc.settings import DmcSettings
 from hpcnn.errors import InputError
 from hpcnn.molecule import Molecule, identify
@@ -20,10 +21,13 @@ if TYPE_CHECKING:
 LARGEST_TIME_STEP_BIAS = 0.005
 _DEEPEST_DIP = 0.005
 _HIGHEST_START = 3.0
+_NEAR_BOUND = 0.8  # of the way from the minimum to a network's lowest possible energy
 # H2 has the highest frequency of any molecule, 4,401 cm-1.
 _HIGHEST_FREQUENCY_CM1 = 8000.0
 # In hartree/bohr^2. The stiffest direction has 2.9 in N2 and 3.3 in NO+ or NO2+.
 _STIFFEST = 5.0
+_SOFTEST = 0.15  # for a molecule with bonds; NO+ in hartree, read as eV, has 0.12
+_UNIT_NAMES = {"ev": "eV", "kj/mol": "kJ/mol"}
 _FARTHEST_BOHR = 3.0  # beyond this the search has run away, and frequencies say nothing of the unit
 _PROBES, _FARTHEST_PROBE = 256, 0.4
 
@@ -103,11 +107,10 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
     force_constants = harmonic.hessian(
         lambda x: _finite(energies(x), potential, "geometries near the minimum"), minimum
     )
-    # With the elements' usual masses, so that these checks judge the surface alone.
-    usual_masses = np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
+    usual_masses = _usual_masses(molecule)
     modes = harmonic.frequencies(force_constants, usual_masses)
     if check_unit and np.abs(minimum - molecule.geometry).max() < _FARTHEST_BOHR:
-        check_energy_unit(modes, force_constants, potential.name)
+        check_energy_unit(molecule, force_constants, potential.name, "hartree")
     highest_start = max(_HIGHEST_START * modes.sum() / 2, 5000 / CM1_PER_HARTREE)
     if given - zero > highest_start:
         raise _far_from_minimum(molecule, energies, zero, potential)
@@ -123,12 +126,20 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
         potential=potential.name,
         citation=potential.citation,
         zero_hartree=potential.zero_hartree + zero,
-        floor_hartree=-max(_DEEPEST_DIP * modes.sum() / 2, 10 * potential.fitting_error_hartree, 1 / CM1_PER_HARTREE),
+        floor_hartree=-deepest_dip(potential, modes),
         minimum=minimum,
         force_constants=force_constants,
         probe_geometries=probes,
         probe_energies=energies(probes) - zero,
     )
+
+
+def deepest_dip(potential: "Potential", modes: np.ndarray) -> float:
+    """How far below the minimum an energy must lie to be in a hole."""
+    dip = max(_DEEPEST_DIP * modes.sum() / 2, 10 * potential.fitting_error_hartree, 1 / CM1_PER_HARTREE)
+    model = getattr(potential, "model", None)
+    # A network whose output is bounded shows a hole only by coming near that bound.
+    return min(dip, _NEAR_BOUND * -model.lowest()) if model and model.lowest() < 0 else dip
 
 
 def surface_differences(stored: System, potential: "Potential") -> Iterator[str]:
@@ -172,19 +183,36 @@ def _finite(values: np.ndarray, potential: "Potential", where: str) -> np.ndarra
     return values
 
 
-def check_energy_unit(modes: np.ndarray, force_constants: np.ndarray, name: str) -> None:
+def _usual_masses(molecule: Molecule) -> np.ndarray:
+    """Those of the elements, so that a check judges the surface alone."""
+    return np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
+
+
+def check_energy_unit(molecule: Molecule, force_constants: np.ndarray, name: str, assumed: str) -> None:
     """Heavy atoms can hide a wrong unit from the frequencies, but not from the force constants."""
-    highest, stiffness = modes.max(initial=0) * CM1_PER_HARTREE, np.linalg.eigvalsh(force_constants).max()
+    highest = harmonic.frequencies(force_constants, _usual_masses(molecule)).max(initial=0) * CM1_PER_HARTREE
+    stiffness, sizes = np.linalg.eigvalsh(force_constants).max(), ENERGY_UNITS_PER_HARTREE
     if highest > _HIGHEST_FREQUENCY_CM1 or stiffness > _STIFFEST:
+        fault, others = "stiffer than any molecule", [unit for unit in sizes if sizes[unit] > sizes[assumed]]
+    elif stiffness < _SOFTEST and bonds(molecule.elements, molecule.geometry).any():
+        fault, others = "too soft for covalent bonds", [unit for unit in sizes if sizes[unit] < sizes[assumed]]
+    else:
+        return
+    if others:
         # Most molecules' stiffness is near 1.
-        scales = {unit: abs(np.log(stiffness / size)) for unit, size in ENERGY_UNITS_PER_HARTREE.items()}
-        likely = min((unit for unit in scales if unit != "hartree"), key=scales.__getitem__)
-        likely = {"ev": "eV", "kj/mol": "kJ/mol"}.get(likely, likely)
+        likely = min(others, key=lambda unit: abs(np.log(max(stiffness, 1e-9) * sizes[assumed] / sizes[unit])))
+        likely, assumed = (_UNIT_NAMES.get(unit, unit) for unit in (likely, assumed))
         raise InputError(
-            f"Read as hartree, the potential {name} has a vibration at {highest:,.0f} cm-1 and is stiffer than any "
-            f'molecule. Its energies may be in {likely}: state potential.energy_unit = "{likely}", or '
-            '"hartree" if the surface really is that stiff.'
+            f"Read as {assumed}, the potential {name} has its highest vibration at {highest:,.0f} cm-1 and is {fault}. "
+            f'Its energies may be in {likely}: state potential.energy_unit = "{likely}", or "{assumed}" if the '
+            "surface really is like that."
         )
+
+
+def unit_remark(system: System, assumed: str) -> str:
+    """For the log, where a chemist will notice a wrong unit that no check can."""
+    modes = ", ".join(f"{mode * CM1_PER_HARTREE:.0f}" for mode in system.modes()[::-1][:6]) or "zero"
+    return f"Energies are read as {_UNIT_NAMES.get(assumed, assumed)}, which makes the highest frequencies {modes} cm-1"
 
 
 def _far_from_minimum(

@@ -13,6 +13,7 @@ from hpcnn.potentials.descriptors import DESCRIPTORS, Descriptor
 from hpcnn.potentials.model import PAPER_TRANSFORM, Model, Transform, check_arrays, write_model
 from hpcnn.potentials.network import network_potential
 from hpcnn.storage.files import File, reading_foreign
+from hpcnn.storage.lock import sole_writer
 from hpcnn.units import CM1_PER_HARTREE
 
 # By name: the factor that takes the output to cm-1 or to its natural logarithm, and what follows.
@@ -54,7 +55,8 @@ def import_keras(
     )
     check_arrays(model, source)
     _check_energies(model, molecule, source)
-    write_model(output, model)
+    with sole_writer(output):
+        write_model(output, model)
 
 
 def _dense_layers(file: File, path: Path) -> tuple[list[np.ndarray], list[np.ndarray], bool]:

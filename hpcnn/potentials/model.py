@@ -39,6 +39,16 @@ class Model:
     region: np.ndarray  # (2, features): the lowest and highest that the training saw
     provenance: dict[str, Any]
 
+    def lowest(self) -> float:
+        """The bound that the transform puts on the energy, in hartree."""
+        logarithmic, floor, shift = self.transform
+        return ((math.exp(floor) if logarithmic else floor) - shift) / CM1_PER_HARTREE
+
+    def outside(self, geometries: np.ndarray) -> np.ndarray:
+        """Whether each geometry lies beyond the training region."""
+        features = self.descriptor.features(geometries)
+        return ((features < self.region[0]) | (features > self.region[1])).any(axis=1)
+
     def lowered(self, hartree: float) -> "Model":
         shift = self.transform.shift_cm1 + hartree * CM1_PER_HARTREE
         return replace(self, transform=self.transform._replace(shift_cm1=shift))

@@ -1,5 +1,6 @@
 """HDF5 files that name their format and version, carry checksums, and are replaced atomically."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -138,6 +139,14 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def sha256(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _synchronise(path: Path) -> None:

@@ -1,13 +1,12 @@
 """Write-once side files, so that a checkpoint need not rewrite a job's whole history."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hpcnn.errors import InputError, JobError
-from hpcnn.storage.files import File, Format, reading, writing
+from hpcnn.storage.files import File, Format, reading, sha256, writing
 
 PART = Format("hpcnn.part", 1, "a side file of an unfinished hpcnn job")
 _OURS = re.compile(r"([0-9a-f]{64}|new)\.h5(\.tmp)?")
@@ -29,7 +28,7 @@ class Parts:
             raise JobError(f"Could not make {self.folder}: {error.strerror}.") from error
         with writing(path, PART) as file:
             yield file
-        self.checksums.append(_checksum(path))
+        self.checksums.append(sha256(path))
         path.replace(self._path(self.checksums[-1]))
 
     def __iter__(self) -> Iterator[File]:
@@ -40,7 +39,7 @@ class Parts:
     def verify(self) -> None:
         for checksum in self.checksums:
             path = self._path(checksum)
-            if not path.is_file() or _checksum(path) != checksum:
+            if not path.is_file() or sha256(path) != checksum:
                 raise InputError(
                     f"{path} is {'damaged' if path.is_file() else 'missing'}. An unfinished job needs its "
                     f"{self.folder.name} folder beside its output file. Restore it, or start again with --overwrite."
@@ -57,8 +56,3 @@ class Parts:
 
     def _path(self, checksum: str) -> Path:
         return self.folder / f"{checksum}.h5"
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

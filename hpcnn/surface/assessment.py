@@ -29,8 +29,7 @@ def assess(model: Model, work: Work, searched: Samples) -> dict[str, Any]:
     seen = work.sampled.thinned(200_000)
     unseen = work.test + searched
     missed = np.abs(errors(unseen))
-    features = model.descriptor.features(unseen.geometries)
-    outside = ((features < model.region[0]) | (features > model.region[1])).any(axis=1)
+    outside = model.outside(unseen.geometries)
     hartree = {
         "ground_state_mae": np.abs(work.errors["validation"]).mean(),
         "test_mae": np.abs(work.errors["test"]).mean(),

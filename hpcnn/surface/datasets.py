@@ -1,6 +1,5 @@
 """Files of geometries and energies: HDF5, NPZ and extended XYZ."""
 
-import glob
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from hpcnn.dmc.system import System, atom_order
 from hpcnn.errors import InputError
-from hpcnn.inputs import expand_home
+from hpcnn.inputs import expand_home, matching
 from hpcnn.molecule import Molecule, identify
 from hpcnn.potentials.settings import PotentialSettings
 from hpcnn.storage.files import reading_foreign
@@ -23,7 +22,6 @@ _GEOMETRY_NAMES = ("coordinates", "coords", "geometries", "positions", "r", "sam
 _ENERGY_NAMES = ("energies", "pots", "energy", "e", "sampled/energies")
 _ELEMENT_NAMES = ("elements", "symbols", "atomic_numbers", "z")
 _POINTS_A_MODE = 100
-_PROBES = 256
 # The median energy above the lowest, for each vibration: from a cold trajectory to far beyond a broken bond.
 _PLAUSIBLE_CM1 = (2.0, 15_000.0)
 
@@ -36,25 +34,32 @@ class Table(NamedTuple):
     elements: tuple[str, ...] | None = None
     length_unit: str | None = None
     energy_unit: str | None = None
+    usual_energy_unit: str = "hartree"  # by the convention of its format
 
 
 class Dataset(NamedTuple):
     system: System  # its minimum and zero are those of the lowest point
     samples: Samples
     holes: Samples
+    assumed_unit: str | None  # of the energies, if neither the input nor the file states it
 
 
 def read_dataset(settings: PotentialSettings, folder: Path, molecule: Molecule) -> Dataset:
     listed = tuple(identify(atom)[1] for atom in settings.atoms) if settings.atoms else None
     name, geometries, energies, elements = ", ".join(settings.data_patterns()), [], [], None
+    assumed = None
     for path in data_files(settings, folder):
         table = _read(path)
         own = table.elements or listed or molecule.elements
         if own != (elements := elements or listed or own):
             raise InputError(f"{path} lists the atoms as {' '.join(own)}, not as {' '.join(elements)}.")
         x, v = _checked(table, path, len(own))
-        geometries.append(x / _unit(path, "length", settings.length_unit, table.length_unit, LENGTH_UNITS_PER_BOHR))
-        energies.append(v / _unit(path, "energy", settings.energy_unit, table.energy_unit, ENERGY_UNITS_PER_HARTREE))
+        length = _unit(path, "length", settings.length_unit, table.length_unit, LENGTH_UNITS_PER_BOHR)
+        energy = _unit(path, "energy", settings.energy_unit, table.energy_unit, ENERGY_UNITS_PER_HARTREE)
+        if not energy:
+            assumed = energy = table.usual_energy_unit
+        geometries.append(x / LENGTH_UNITS_PER_BOHR[length or "bohr"])
+        energies.append(v / ENERGY_UNITS_PER_HARTREE[energy])
         if sum(map(len, energies)) > MOST_POINTS:
             raise InputError(f"{name} holds more than the limit of {MOST_POINTS:,} geometries.")
     assert elements
@@ -70,13 +75,15 @@ def read_dataset(settings: PotentialSettings, folder: Path, molecule: Molecule) 
             f"{_POINTS_A_MODE * modes:,}, and a good one a hundred times that."
         )
     low, median = np.quantile(v, [0.02, 0.5])
-    _check_spread((median - low) * CM1_PER_HARTREE / modes, name)
-    # The bottom of a well is never this far below its samples.
-    in_hole = v < low - 2 * (median - low)
+    if median == low:
+        raise InputError(f"Half the energies in {name} are the same, so there is no well to fit.")
+    if assumed:
+        _check_spread((median - low) * CM1_PER_HARTREE / modes, name)
+    # The bottom of a harmonic well lies less than sqrt(modes / 8) such spreads below its thermal samples.
+    in_hole = v < low - max(2, np.sqrt(modes / 2)) * (median - low)
     lowest = np.flatnonzero(~in_hole)[v[~in_hole].argmin()]
     points, in_file_order = Samples(x, v - v[lowest]), x[:, np.argsort(order)]
     _check_distances(in_file_order[np.argsort(v)[in_hole.sum() :][:50]], molecule, elements, name)
-    probes = np.linspace(0, len(v) - 1, _PROBES).astype(int)
     system = System(
         molecule=molecule,
         order=order,
@@ -86,23 +93,17 @@ def read_dataset(settings: PotentialSettings, folder: Path, molecule: Molecule) 
         floor_hartree=0.0,
         minimum=in_file_order[lowest].astype(np.float64),
         force_constants=np.zeros((3 * len(elements),) * 2),
-        probe_geometries=in_file_order[probes],
-        probe_energies=points.energies[probes],
+        probe_geometries=in_file_order[:0],
+        probe_energies=v[:0],
     )
-    return Dataset(system, points[~in_hole], points[in_hole])
+    return Dataset(system, points[~in_hole], points[in_hole], assumed)
 
 
 def data_files(settings: PotentialSettings, folder: Path) -> list[Path]:
     paths = []
     for pattern in settings.data_patterns():
-        path = folder / expand_home(pattern)
-        found = (
-            [path]
-            if path.is_file()
-            else [folder / name for name in sorted(glob.glob(str(expand_home(pattern)), root_dir=folder))]
-        )
-        if not found:
-            raise InputError(f"There is no file {path}, which potential.data names.")
+        if not (found := matching(pattern, folder)):
+            raise InputError(f"There is no file {folder / expand_home(pattern)}, which potential.data names.")
         paths += found
     return paths
 
@@ -152,7 +153,7 @@ def _from_extended_xyz(path: Path) -> Table:
                 raise InputError(f"Frame {number} of {path} has other atoms than the first, or another order.")
             geometries.append(frame.positions)
             energies.append(labels["energy"])
-    return Table(np.array(geometries), np.array(energies), elements, "angstrom", "")
+    return Table(np.array(geometries), np.array(energies), elements, "angstrom", None, "ev")
 
 
 def _checked(table: Table, path: Path, atoms: int) -> tuple[np.ndarray, np.ndarray]:
@@ -174,15 +175,13 @@ def _checked(table: Table, path: Path, atoms: int) -> tuple[np.ndarray, np.ndarr
     return x, v
 
 
-def _unit(path: Path, kind: str, stated: str | None, stored: str | None, sizes: dict[str, float]) -> float:
-    """How many make an atomic unit. An empty `stored` is for a format whose unit goes by convention."""
-    if stored == "":
-        return sizes[stated or "ev"]
+def _unit(path: Path, kind: str, stated: str | None, stored: str | None, sizes: dict[str, float]) -> str | None:
+    """The unit that the input or the file states, if either does."""
     if stored and (stored := str(stored).lower()) != (stated or stored):
         raise InputError(f"{path} gives its {kind} in {stored}, but potential.{kind}_unit is {stated}.")
     if stored and stored not in sizes:
         raise InputError(f"{path} gives its {kind} in {stored!r}; hpcnn knows {', '.join(sizes)}.")
-    return sizes.get(stated or stored or "", 1.0)
+    return stated or stored
 
 
 def _check_spread(cm1_a_mode: float, name: str) -> None:

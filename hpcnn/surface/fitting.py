@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from hpcnn.dmc.system import check_energy_unit, unit_remark
 from hpcnn.draft import Draft
-from hpcnn.errors import InputError, Interrupted
+from hpcnn.errors import InputError, Interrupted, JobError
 from hpcnn.molecule import save_geometries
 from hpcnn.potentials.model import write_model
 from hpcnn.potentials.network import network_potential
@@ -21,7 +23,7 @@ from hpcnn.runtime.ranks import Ranks
 from hpcnn.runtime.signals import stop_request
 from hpcnn.surface import holes
 from hpcnn.surface.assessment import assess
-from hpcnn.surface.output import SurfaceResult, Work, write_work
+from hpcnn.surface.output import SurfaceResult, Work, source_hole_path, write_work
 from hpcnn.surface.samples import Samples
 from hpcnn.surface.symmetry import choose_descriptor
 from hpcnn.surface.teachers import DataTeacher, Findings, Frame, SurfaceTeacher
@@ -30,7 +32,6 @@ from hpcnn.units import CM1_PER_HARTREE
 # Searches for holes come at these shares of the steps. The steps past 1 are taken only while holes remain.
 _SEARCHES = (0.15, 0.35, 0.6, 1.0, 1.03, 1.06, 1.09, 1.12)
 _MENDING_RATE = 0.05  # of the learning rate
-_HOLE_COPIES = 10
 _STEPS_BETWEEN_MEETINGS = 20
 _FEWEST_VALIDATION_POINTS = 200
 
@@ -45,11 +46,22 @@ class Fitting:
         self._work, self._teacher, self._draft, self._ranks, self._progress = work, teacher, draft, ranks, progress
         self._settings, self._system = work.input.surface, work.system
         self._trainer: Any = None
-        self._saved_at = time.monotonic()
+        self._saved_at, self._has_saved = time.monotonic(), False
 
-    def run(self, model: Path) -> SurfaceResult:
+    def run(self) -> SurfaceResult:
+        try:
+            return self._fit()
+        except JobError as error:
+            # Before the first checkpoint, the output may still hold an earlier job.
+            if self._has_saved and not isinstance(error, Interrupted):
+                self._record(complete=False, failure=str(error))
+                with suppress(JobError):
+                    self._save()
+            raise
+
+    def _fit(self) -> SurfaceResult:
         work, steps = self._work, self._settings.steps
-        self._record(complete=False, steps=steps, model=str(model))
+        self._record(complete=False, failure=None, steps=steps)
         if isinstance(self._teacher, SurfaceTeacher):
             self._sample(self._teacher)
         work.result = self._ranks.on_root(self._start_training)
@@ -59,10 +71,10 @@ class Fitting:
             self._train(until)
             frame = self._ranks.on_root(lambda: self._teacher.frame(self._trainer.model()))
             findings = self._search(frame)
-            if until >= searches[-1] or (until >= steps and not findings.is_hole.any()):
+            if until >= searches[-1] or (until >= steps and not findings.holes):
                 break
             self._mend(findings)
-        return self._ranks.on_root(lambda: self._finish(frame, findings, model))
+        return self._ranks.on_root(lambda: self._finish(frame, findings))
 
     def _sample(self, teacher: SurfaceTeacher) -> None:
         work, runs = self._work, len(teacher.schedules)
@@ -129,32 +141,41 @@ class Fitting:
         candidates = holes.candidates(network, frame.system, self._settings, done, self._ranks)
         findings = self._teacher.examine(candidates, network, frame)
         self._note_source_holes(findings.source_holes)
-        self._progress.say(f"Searched {len(candidates):,} geometries for holes: {findings.is_hole.sum():,} lie in one")
+        self._progress.say(f"Searched {len(candidates):,} geometries for holes: {findings.holes:,} lie in one")
         return findings
 
     def _mend(self, findings: Findings) -> None:
         work = self._work
-        added = findings.points[np.repeat(np.arange(len(findings.points)), np.where(findings.is_hole, _HOLE_COPIES, 1))]
         if self._trainer:
-            self._trainer.add(added, trusted=bool(self._teacher.energies))
-            work.hunted += added
-        self._record(holes_mended=work.result.holes_mended + int(findings.is_hole.sum()))
+            self._trainer.add(findings.lessons, trusted=bool(self._teacher.energies))
+            work.hunted += findings.lessons
+        self._record(holes_mended=work.result.holes_mended + findings.mended)
         work.stages = work.stages._replace(searched_at=work.result.steps_done)
 
-    def _finish(self, frame: Frame, findings: Findings, path: Path) -> SurfaceResult:
+    def _finish(self, frame: Frame, findings: Findings) -> SurfaceResult:
         """On rank 0: test the network, then write the model and the result."""
-        work = self._work
-        figures = assess(self._trainer.model(), work, findings.points) | {"holes_left": int(findings.is_hole.sum())}
+        work, path = self._work, Path(self._work.result.model)
+        if work.assumed_unit:  # data have force constants only through a finished network
+            system = frame.system
+            check_energy_unit(system.molecule, system.force_constants, system.potential, work.assumed_unit)
+            self._progress.say(unit_remark(system, work.assumed_unit))
+        figures = assess(self._trainer.model(), work, findings.known) | {"holes_left": findings.holes}
         provenance = figures | {
+            "job": work.claim.job,
             "source": Path(self._system.potential).name,
             "citation": self._settings.citation or self._system.citation,
             "settings": msgspec.json.encode(self._settings).decode(),
         }
+        work.claim.check(path)
         write_model(path, replace(frame.model, provenance=provenance))
+        work.claim = replace(work.claim, discarded="")
         notes = [frame.note, self._source_hole_note() if work.result.source_holes else ""]
         if figures["holes_left"]:
-            advice = "" if self._settings.preset == "paper" else " Raise surface.steps to mend them."
-            notes.append(f"The network still has holes, in which a DMC run would stop.{advice}")
+            remedy = "Add data at higher energies" if work.result.from_data else "Raise surface.steps"
+            notes.append(
+                "The network still has holes. A DMC run stops in one that goes below the minimum, but a shallower one "
+                "may lower its energy unnoticed." + f" {remedy} to mend them." * (self._settings.preset != "paper")
+            )
         self._record(complete=True, notes=tuple(filter(None, notes)), **figures)
         self._save()
         return work.result
@@ -174,16 +195,15 @@ class Fitting:
         self._record(source_holes=len(found))
         if len(found) and self._ranks.is_root:
             in_file_order = found.geometries[:, np.argsort(self._system.order)]
-            save_geometries(self._source_hole_path(), self._system.molecule.symbols, in_file_order, found.energies)
-
-    def _source_hole_path(self) -> Path:
-        return self._draft.output.with_name(self._draft.output.name + ".holes.xyz")
+            path = source_hole_path(self._draft.output)
+            save_geometries(path, self._system.molecule.symbols, in_file_order, found.energies)
 
     def _source_hole_note(self) -> str:
         energies = self._work.source_holes.energies * CM1_PER_HARTREE
         finite = energies[np.isfinite(energies)]
         fault = f"has a hole or a deeper minimum, down to {finite.min():,.0f} cm-1" if len(finite) else "returned NaN"
-        return f"The source {fault}. The geometries are in {self._source_hole_path()}, and were kept out of the fit."
+        name = source_hole_path(self._draft.output).name
+        return f"The source {fault}. The geometries are in {name}, and were kept out of the fit."
 
     def _record(self, **fields: Any) -> None:
         self._work.result = msgspec.structs.replace(self._work.result, **fields)
@@ -193,4 +213,4 @@ class Fitting:
         if self._trainer:
             self._work.trainer = self._trainer.state()
         write_work(self._draft.output, self._work, self._draft.text)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._has_saved = time.monotonic(), True

@@ -11,17 +11,19 @@ import msgspec
 import numpy as np
 
 from hpcnn import __version__, inputs
-from hpcnn.dmc.system import System, prepare_system, surface_differences
+from hpcnn.dmc.system import prepare_system, surface_differences, unit_remark
 from hpcnn.draft import Draft, Source, given_function, refuse_differences, refuse_fewer_steps
 from hpcnn.errors import InputError
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks, world
 from hpcnn.runtime.signals import stop_requests
 from hpcnn.storage.lock import sole_writer
+from hpcnn.surface.samples import Samples
 from hpcnn.surface.settings import MOST_ATOMS, SurfaceInput, defaults
 
 if TYPE_CHECKING:
     from hpcnn.potentials.base import Potential
+    from hpcnn.surface.datasets import Dataset
     from hpcnn.surface.output import SurfaceResult, Work
 
 _ADJUSTABLE = ("steps", "citation", "device")
@@ -52,12 +54,13 @@ def fit_surface(
             )
         whole = []
 
-        def prepare() -> tuple["Work", Path, bool]:
-            work, model, is_done = _prepare(draft, potential, overwrite)
+        def prepare() -> tuple["Work", bool]:
+            work, is_done = _prepare(draft, potential, overwrite)
             whole.append(work)
-            return work.without_samples(), model, is_done
+            return work.without_samples(), is_done
 
-        work, model, is_done = ranks.on_root(prepare)
+        shared, is_done = ranks.on_root(prepare)
+        work = whole[0] if whole else shared
         if is_done:
             progress.say(f"{draft.output} is already complete. Raise surface.steps to train further.")
             return work.result
@@ -67,12 +70,10 @@ def fit_surface(
             f"hpcnn {__version__}: fitting {' '.join(system.molecule.symbols)} on {system.potential}, "
             f"seed {settings.seed}, with {ranks.size} rank{'s' * (ranks.size > 1)}"
         )
-        teacher = (
-            SurfaceTeacher(potential, system, settings, ranks)
-            if potential
-            else DataTeacher(system, work.input.potential.energy_unit is None)
-        )
-        return Fitting(whole[0] if whole else work, teacher, draft, ranks, progress).run(model)
+        if potential and potential.unit_is_assumed:
+            progress.say(unit_remark(system, "hartree"))
+        teacher = SurfaceTeacher(potential, system, settings, ranks) if potential else DataTeacher(system, work.sampled)
+        return Fitting(work, teacher, draft, ranks, progress).run()
 
 
 def _read(source: Source) -> Draft:
@@ -96,47 +97,65 @@ def _resolve(draft: Draft, earlier: "Work | None") -> SurfaceInput:
     return inputs.convert(draft.tables | {"surface": table | draft.table}, SurfaceInput)
 
 
-def _prepare(draft: Draft, potential: "Potential | None", overwrite: bool) -> tuple["Work", Path, bool]:
-    """On rank 0: the work so far, the model's path, and whether nothing is left to do."""
-    from hpcnn.surface.output import read_work
+def _prepare(draft: Draft, potential: "Potential | None", overwrite: bool) -> tuple["Work", bool]:
+    """On rank 0: the work so far, and whether nothing is left to do."""
+    from hpcnn.surface.claim import Claim, maker
+    from hpcnn.surface.datasets import read_dataset
+    from hpcnn.surface.output import read_work, source_hole_path
     from hpcnn.surface.training import training_device
 
     earlier = draft.earlier(read_work, overwrite)
     typed = _resolve(draft, earlier)
     assert typed.surface
     training_device(typed.surface.device)
-    model = draft.claim("model", "-model.h5")
+    model = draft.claim("model", "-model.h5").resolve()
+    draft.reserve(source_hole_path(draft.output))
     if not model.parent.is_dir():
         raise InputError(f"There is no folder {model.parent} for output.model.")
-    is_ours = earlier and Path(earlier.result.model).name == model.name
-    if model.exists() and not (is_ours or overwrite):
-        raise InputError(f"{model} is another job's. Choose another output.model, or replace it with --overwrite.")
+    claim = earlier.claim if earlier else Claim(discarded=maker(model) if overwrite else "")
+    claim.check(model)
+    data = None if potential else read_dataset(typed.potential, draft.folder, draft.molecule)
+    assumed_unit = data.assumed_unit if data else None
     if not earlier:
-        return _new_work(draft, typed, potential, model), model, False
+        return replace(_new_work(draft, typed, potential, data, model), claim=claim, assumed_unit=assumed_unit), False
     refuse_differences(draft.output, draft.differences(earlier.system.molecule, earlier.input, typed, _ADJUSTABLE))
-    refuse_differences(draft.output, _source_differences(draft, earlier.system, potential))
-    done = earlier.result
+    refuse_differences(draft.output, _source_differences(earlier, potential, data))
+    done = msgspec.structs.replace(earlier.result, model=str(model))
     refuse_fewer_steps(draft.output, "surface", min(done.steps_done, done.steps), typed.surface.steps)
     stored = earlier.input.surface
     is_done = bool(stored and (stored.steps, stored.citation) == (typed.surface.steps, typed.surface.citation))
-    return replace(earlier, input=typed), model, is_done and done.complete and model.exists()
+    work = replace(earlier, input=typed, result=done, assumed_unit=assumed_unit)
+    return work, is_done and done.complete and maker(model) == claim.job
 
 
-def _source_differences(draft: Draft, stored: System, potential: "Potential | None") -> Iterator[str]:
-    from hpcnn.surface.datasets import read_dataset
+def _source_differences(earlier: "Work", potential: "Potential | None", data: "Dataset | None") -> Iterator[str]:
+    if earlier.result.from_data != bool(data):
+        old, new = ("a potential", "data") if data else ("data", "a potential")
+        yield f"the network is fitted to {old} in the file and to {new} in the input"
+    elif potential:
+        yield from surface_differences(earlier.system, potential)
+    elif data:
+        # The output holds every point, so all are compared, with room for another processor's rounding.
+        pairs = zip((earlier.sampled, earlier.test), _split(data.samples, earlier.result.seed), strict=True)
+        same_zero = abs(data.system.zero_hartree - earlier.system.zero_hartree) < 1e-10
+        if not (
+            same_zero and data.system.elements() == earlier.system.elements() and all(a.equals(b) for a, b in pairs)
+        ):
+            yield "the data have changed, or their units"
 
-    if potential:
-        return surface_differences(stored, potential)
-    probes = read_dataset(draft.typed.potential, draft.folder, draft.molecule).system.probe_energies
-    return iter([] if np.allclose(probes, stored.probe_energies, rtol=0, atol=1e-10) else ["the data have changed"])
+
+def _split(samples: Samples, seed: int) -> tuple[Samples, Samples]:
+    """Into those for training and those for testing."""
+    held_out = np.random.default_rng(seed).permutation(len(samples)) % _HELD_OUT == 0
+    return samples[~held_out], samples[held_out]
 
 
-def _new_work(draft: Draft, typed: SurfaceInput, potential: "Potential | None", model: Path) -> "Work":
-    from hpcnn.surface.datasets import read_dataset
+def _new_work(
+    draft: Draft, typed: SurfaceInput, potential: "Potential | None", data: "Dataset | None", model: Path
+) -> "Work":
     from hpcnn.surface.output import SurfaceResult, Work
 
     assert typed.surface
-    data = None if potential else read_dataset(typed.potential, draft.folder, draft.molecule)
     system = data.system if data else prepare_system(draft.molecule, potential)[1]  # type: ignore[arg-type]
     result = SurfaceResult(
         atoms=system.molecule.symbols,
@@ -148,7 +167,6 @@ def _new_work(draft: Draft, typed: SurfaceInput, potential: "Potential | None", 
     )
     work = Work.empty(typed, system, result)
     if data:
-        held_out = np.random.default_rng(typed.surface.seed).permutation(len(data.samples)) % _HELD_OUT == 0
-        work.sampled, work.test, work.source_holes = data.samples[~held_out], data.samples[held_out], data.holes
+        (work.sampled, work.test), work.source_holes = _split(data.samples, typed.surface.seed), data.holes
         work.validation = work.test[work.test.energies <= np.median(work.test.energies)]
     return work

@@ -1,6 +1,7 @@
 """What a surface job reports, and the HDF5 file that is its checkpoint."""
 
-from dataclasses import dataclass, field, replace
+import os
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from hpcnn.dmc.output import read_system, write_system
 from hpcnn.dmc.system import System
+from hpcnn.inputs import expand_home
 from hpcnn.potentials.descriptors import Descriptor
 from hpcnn.potentials.model import read_descriptor, write_descriptor
 from hpcnn.results import Result, write_record
 from hpcnn.storage.files import Format, reading, writing
+from hpcnn.surface.claim import Claim
 from hpcnn.surface.samples import Samples, no_samples
 from hpcnn.surface.settings import SurfaceInput
 
@@ -34,6 +37,7 @@ class SurfaceResult(Result, frozen=True, kw_only=True):
     holes_mended: int = 0
     holes_left: int = 0
     source_holes: int = 0
+    failure: str | None = None
 
     model: str
     layers: tuple[int, ...] = ()
@@ -51,6 +55,8 @@ class SurfaceResult(Result, frozen=True, kw_only=True):
             f"{self.sampled_points:,} points, step {self.steps_done:,} of {self.steps:,}, seed {self.seed}, "
             f"on the {self.device.upper()}"
         )
+        if self.failure:
+            return rows | {"FAILED": self.failure}
         if not self.complete:
             return rows | {"Unfinished": "running, or to be resumed with the same command"}
         rows["Network"] = "-".join(map(str, self.layers))
@@ -85,6 +91,8 @@ class Work:
     validation: Samples
     test: Samples
     source_holes: Samples
+    claim: Claim = field(default_factory=Claim)
+    assumed_unit: str | None = None  # of the source's energies, if nobody stated it; not stored
     stages: Stages = field(default_factory=Stages)
     descriptor: Descriptor | None = None
     trainer: dict[str, np.ndarray] = field(default_factory=dict)
@@ -100,9 +108,17 @@ class Work:
         return replace(Work.empty(self.input, self.system, self.result), stages=self.stages)
 
 
+def source_hole_path(output: Path) -> Path:
+    return output.with_name(output.name + ".holes.xyz")
+
+
 def write_work(path: Path, work: Work, input_text: str) -> None:
+    result = work.result
+    if not expand_home(work.input.output.model or "").is_absolute():  # the model then moves with the output
+        result = msgspec.structs.replace(result, model=os.path.relpath(result.model, path.resolve().parent))
     with writing(path, OUTPUT) as file:
-        write_record(file, work.input, input_text, work.result)
+        write_record(file, work.input, input_text, result)
+        file.annotate("claim", asdict(work.claim))
         write_system(file, work.system)
         file.annotate("restart", work.stages._asdict())
         for name in _SETS:
@@ -119,7 +135,8 @@ def write_work(path: Path, work: Work, input_text: str) -> None:
 
 def read_result(path: Path) -> SurfaceResult:
     with reading(path, OUTPUT) as file:
-        return msgspec.convert(file.attributes("results"), SurfaceResult)
+        result = msgspec.convert(file.attributes("results"), SurfaceResult)
+    return msgspec.structs.replace(result, model=os.path.normpath(path.resolve().parent / result.model))
 
 
 def read_work(path: Path) -> Work:
@@ -131,6 +148,7 @@ def read_work(path: Path) -> Work:
             system=read_system(file),
             result=read_result(path),
             **sets,
+            claim=Claim(**file.attributes("claim")),
             stages=Stages(**file.attributes("restart")),
             descriptor=read_descriptor(file) if "descriptor" in file else None,
             trainer={key: file.read(f"trainer/{key}") for key in keys},

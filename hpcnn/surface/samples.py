@@ -19,6 +19,14 @@ class Samples:
     def __add__(self, other: "Samples") -> "Samples":
         return joined([self, other])
 
+    def equals(self, other: "Samples") -> bool:
+        """To within rounding."""
+        return (
+            self.geometries.shape == other.geometries.shape
+            and np.allclose(self.geometries, other.geometries, rtol=0, atol=1e-5)
+            and np.allclose(self.energies, other.energies, rtol=0, atol=1e-10)
+        )
+
     def thinned(self, most: int) -> "Samples":
         return self[:: max(1, -(-len(self) // most))]
 

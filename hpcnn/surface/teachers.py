@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from hpcnn.analysis import harmonic
 from hpcnn.dmc.population import even_split
-from hpcnn.dmc.system import System, check_energy_unit
+from hpcnn.dmc.system import System, deepest_dip
 from hpcnn.potentials.base import Potential
 from hpcnn.potentials.model import Model
 from hpcnn.potentials.network import network_potential
@@ -21,12 +22,15 @@ from hpcnn.units import CM1_PER_HARTREE
 # In zero-point energies: walkers do not get above the first, and an error below the second is no hole.
 _REACHABLE, _SHALLOW = 3.0, 0.05
 _AT_MINIMUM = 20 / CM1_PER_HARTREE
+_HOLE_COPIES = 10
+_DATA_FOR_A_MADE_UP_POINT = 100  # in one search
 
 
 class Findings(NamedTuple):
-    points: Samples  # what the network should give there
-    predicted: np.ndarray
-    is_hole: np.ndarray
+    known: Samples  # the candidates whose true energy is known
+    lessons: Samples  # to join the training set
+    holes: int  # how many candidates lie in one
+    mended: int  # how many of those the lessons correct
     source_holes: Samples
 
 
@@ -62,17 +66,22 @@ class SurfaceTeacher:
         # Where the source lies far below the network, it may be on its way into a hole of its own.
         trusted = np.isfinite(true) & (true >= floor) & (true > 0.75 * predicted - _SHALLOW * zpe)
         is_hole = (predicted < _REACHABLE * zpe) & (true - predicted > np.maximum(true / 3, _SHALLOW * zpe))
-        return Findings(points[trusted], predicted[trusted], is_hole[trusted], points[true < floor])
+        lessons = points[np.repeat(np.arange(len(points)), trusted * np.where(is_hole, _HOLE_COPIES, 1))]
+        holes = int(is_hole[trusted].sum())
+        return Findings(points[trusted], lessons, holes, holes, points[true < floor])
 
 
 class DataTeacher:
-    """`system` knows only the lowest point of the data, so the network has to stand in for the source."""
+    """`system` knows only the lowest point of the data, so the network has to stand in for the source.
+
+    Only rank 0 has any `data`, and only it needs the lessons.
+    """
 
     energies = None
     schedules: tuple[sampling.Schedule, ...] = ()
 
-    def __init__(self, system: System, unit_is_assumed: bool) -> None:
-        self._system, self._unit_is_assumed = system, unit_is_assumed
+    def __init__(self, system: System, data: Samples) -> None:
+        self._system, self._data = system, data
 
     def frame(self, model: Model) -> Frame:
         network, system = network_potential(model, self._system.potential), self._system
@@ -91,13 +100,22 @@ class DataTeacher:
                 "energy carries the network's error there. Add the optimised geometry to the data to avoid that."
             )
         system = replace(system, minimum=minimum, force_constants=harmonic.hessian(energies, minimum))
-        if self._unit_is_assumed:
-            check_energy_unit(system.modes(), system.force_constants, system.potential)
         return Frame(replace(model.lowered(shift), zero_hartree=system.zero_hartree + shift), system, shift, note)
 
     def examine(self, candidates: np.ndarray, network: Potential, frame: Frame) -> Findings:
         """Only an energy below the minimum is known to be wrong. It is raised out of the walkers' reach."""
-        predicted, zpe = network.energies(candidates), frame.system.modes().sum() / 2
-        sunken = predicted < -_SHALLOW * zpe
-        points = Samples(candidates[sunken].astype(np.float32), np.full(sunken.sum(), _REACHABLE * zpe + frame.shift))
-        return Findings(points, predicted[sunken] + frame.shift, np.ones(len(points), bool), points[:0])
+        modes, minimum = frame.system.modes(), frame.system.minimum[None, frame.system.order]
+        sunken = candidates[network.energies(candidates) < network.energies(minimum) - deepest_dip(network, modes)]
+        chosen = sunken[self._far_from_well(sunken, frame)] if len(sunken) and len(self._data) else sunken[:0]
+        raised = Samples(chosen.astype(np.float32), np.full(len(chosen), _REACHABLE * modes.sum() / 2 + frame.shift))
+        lessons = raised.thinned(max(1, len(self._data) // _DATA_FOR_A_MADE_UP_POINT))
+        return Findings(raised[:0], lessons, len(sunken), len(lessons), raised[:0])
+
+    def _far_from_well(self, geometries: np.ndarray, frame: Frame) -> np.ndarray:
+        """Farther from all low data than it takes to climb the zero-point energy. Nearer, the truth may be low too."""
+        heights, zpe = self._data.energies - frame.shift, frame.system.modes().sum() / 2
+        is_low = heights <= max(zpe, np.quantile(heights, 0.1))
+        low, asked = map(frame.model.descriptor.features, (self._data[is_low].thinned(20_000).geometries, geometries))
+        widths = low.std(axis=0) + 1e-12
+        reach = np.sqrt(len(widths) * zpe / np.abs(heights[is_low]).mean())
+        return KDTree(low / widths).query(asked / widths)[0] > reach
