@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import hpcnn
 from hpcnn.analysis import harmonic, levels, valence
 from hpcnn.cli import main
+from hpcnn.potentials.model import write_model
 from tests.jobs import EXACT_ZPE, WATER
 from tests.reference import AMU, CM1
 
@@ -129,3 +131,25 @@ def test_the_command_prints_json_alone_and_leaves_a_dmc_output_be(job, capsys):
     assert main(["levels", str(job.input), "--count", "2", "--json"]) == 0
     assert [one["quanta"] for one in json.loads(capsys.readouterr().out)["levels"]] == [[0, 0, 0], [0, 1, 0]]
     assert job.output.read_text() == "not HDF5"
+
+
+def test_the_input_of_a_surface_job_will_do_whatever_its_output(job):
+    job.tables["surface"] = {"steps": 100}
+    job.set("output", file="molecule.xyz", model="model.h5")
+    assert hpcnn.levels(job.input, count=1).zpe_cm1 == pytest.approx(EXACT_ZPE["H2O"], abs=0.01)
+
+
+def test_levels_beyond_the_training_region_are_flagged_or_withheld(job):
+    model = hpcnn.load_potential("nn-ps-h2o").model
+
+    def trained_up_to(bond):
+        region = model.region.copy()
+        region[0, :2] = np.exp(-bond / 2)
+        write_model(job.folder / "narrow.h5", replace(model, region=region))
+        return hpcnn.levels(job.geometry(water("H", "H")).set("potential", name=None, model="narrow.h5").input, count=5)
+
+    result = trained_up_to(2.55)
+    assert [one.in_region for one in result.levels] == [True] * 3 + [False] * 2  # the stretches are out
+    assert not result.converged and str(result).count("OUTSIDE") == 2 and "training region" in result.notes[0]
+    with pytest.raises(hpcnn.InputError, match="ground state lies outside the region"):
+        trained_up_to(2.2)

@@ -30,6 +30,7 @@ class Spectrum(NamedTuple):
     weights: np.ndarray  # the share of each level that its quanta describe
     basis_sizes: tuple[int, int]  # the last two
     notes: list[str]
+    outside_shares: np.ndarray  # of each level's probability
 
 
 class _Solution(NamedTuple):
@@ -37,12 +38,20 @@ class _Solution(NamedTuple):
     states: np.ndarray  # (levels, first bond, second bond, angle)
     one_well: np.ndarray  # whether each product's indices count the quanta of the starting well
     size: int
+    axes: list[Axis]
 
 
-def solve(energies: Energies, minimum: np.ndarray, masses: np.ndarray, count: int, floor: float) -> Spectrum:
+def solve(
+    energies: Energies,
+    minimum: np.ndarray,
+    masses: np.ndarray,
+    count: int,
+    floor: float,
+    outside: Energies | None = None,
+) -> Spectrum:
     """The lowest `count` levels of the well at `minimum` (3, 3), where `energies` is zero. All in atomic units.
 
-    An energy below `floor` is a hole.
+    An energy below `floor` is a hole. `outside` marks the geometries at which the surface is not to be trusted.
     """
     _check_well(energies, minimum, masses)
     molecule = valence.describe(minimum, masses)
@@ -66,7 +75,16 @@ def solve(energies: Energies, minimum: np.ndarray, masses: np.ndarray, count: in
             break
     before, last = solutions[-2:]
     quanta, weights = _assign(molecule, last)
-    return Spectrum(molecule, last.energies, _changes(before, last), quanta, weights, (before.size, last.size), notes)
+    shares, sizes = _shares(molecule, last, outside) if outside else np.zeros(count), (before.size, last.size)
+    return Spectrum(molecule, last.energies, _changes(before, last), quanta, weights, sizes, notes, shares)
+
+
+def _shares(molecule: Triatomic, solution: _Solution, region: Energies) -> np.ndarray:
+    """Each level's probability of being where `region` is true."""
+    marked = well.evaluate(region, molecule.cartesian(*np.ix_(*(axis.points for axis in solution.axes))))
+    functions = [axis.values for axis in solution.axes]
+    on_grid = (np.einsum("ijk,ai,bj,ck->abc", state, *functions, optimize=True) for state in solution.states)
+    return np.array([np.sum(amplitudes[marked] ** 2) for amplitudes in on_grid])
 
 
 def _check_well(energies: Energies, minimum: np.ndarray, masses: np.ndarray) -> None:
@@ -105,7 +123,7 @@ def _diagonalise(
     energies, vectors = linalg.eigh(matrix.T, subset_by_index=(0, count - 1), overwrite_a=True)
     states = np.zeros((count, *kept.shape))
     states[:, kept] = vectors.T
-    return _Solution(energies, states, one_well, len(matrix))
+    return _Solution(energies, states, one_well, len(matrix), axes)
 
 
 def _contract(

@@ -49,7 +49,7 @@ def cuts(molecule: Triatomic, energies: Energies) -> list[Cut]:
         else:
             points = np.linspace(np.arccos(start), [0, np.pi], _CUT_POINTS, axis=1)
             coordinates[axis] = np.cos(points)
-        values = _evaluate(energies, molecule.cartesian(*coordinates))
+        values = evaluate(energies, molecule.cartesian(*coordinates))
         found.append(Cut(points, np.clip(np.nan_to_num(values), 0, _TRIAL_ENERGIES[-1]), inverse_mass))
     return found
 
@@ -65,7 +65,7 @@ def tabulate(
 
     An energy below `floor`, or NaN, that no such barrier shuts off is an error.
     """
-    values = _evaluate(energies, molecule.cartesian(*np.ix_(*points)))
+    values = evaluate(energies, molecule.cartesian(*np.ix_(*points)))
     ranked = np.where(np.isnan(values), -np.inf, values)
     basins, _ = ndimage.label(ranked < wall, np.ones((3, 3, 3)))
     start = nearest_point(molecule, points)
@@ -95,7 +95,7 @@ def tabulate(
     return np.where(home, ranked, np.maximum(ranked, wall)), notes
 
 
-def _evaluate(energies: Energies, geometries: np.ndarray) -> np.ndarray:
+def evaluate(energies: Energies, geometries: np.ndarray) -> np.ndarray:
     flat = geometries.reshape(-1, 3, 3)
     # Far corners may overflow; what comes of that is judged by its value.
     with np.errstate(all="ignore"):

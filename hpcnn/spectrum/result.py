@@ -13,10 +13,13 @@ class Level(msgspec.Struct, frozen=True, kw_only=True):
     quanta: tuple[int, ...] | None  # None if there is not even a guess
     weight: float  # the share of the level that `quanta` describes
     assigned: bool  # false if `quanta` is only a guess
+    outside_share: float | None  # on a network, the probability beyond its training region
+    in_region: bool  # false if that could have moved the level
 
     def __str__(self) -> str:
         quanta = (f"({' '.join(map(str, self.quanta))})" if self.quanta else "") + "?" * (not self.assigned)
         warning = "" if self.assigned else "  doubtful assignment" if self.converged else "  NOT CONVERGED"
+        warning += "  OUTSIDE THE TRAINING REGION" * (not self.in_region)
         return (
             f"{quanta:<12}{self.energy_cm1:10.2f}{self.excitation_cm1:12.2f}{self.error_cm1:11.4f}"
             f"{self.weight:8.2f}{warning}"
@@ -27,7 +30,7 @@ class LevelsResult(Result, frozen=True, kw_only=True):
     linear: bool
     modes: tuple[str, ...]  # what each of a level's quanta counts
     basis_sizes: tuple[int, int]
-    converged: bool  # every level is
+    converged: bool  # every level is, and is in the region
     zpe_cm1: float
     levels: tuple[Level, ...]
 
