@@ -115,7 +115,8 @@ def _import(options: argparse.Namespace) -> None:
     keys = {name: getattr(options, name) for name in ("geometry", "descriptor", "transform", "citation")}
     hpcnn.import_keras(options.keras, options.model, **keys)
     print(
-        f"Wrote {options.model}. Keras files do not record a training region, so DMC cannot check that it stays in it."
+        f"Wrote {options.model}. Keras files do not record a training region, so DMC cannot check that it stays in it, "
+        "and notices only holes that go well below the minimum."
     )
 
 

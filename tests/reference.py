@@ -63,8 +63,8 @@ def network(model, x):
         values = values / (1 + np.exp(-values))
     output = (values @ model.weights[-1].T + model.biases[-1])[:, 0]
     logarithmic, floor, shift = model.transform
-    output = np.maximum(output, floor)
-    return ((np.exp(output) if logarithmic else output) - shift) / CM1
+    clamped, depth = np.maximum(output, floor), (floor - output) * (100 if logarithmic else 1)
+    return (np.where(depth > 200, -depth, np.exp(clamped) if logarithmic else clamped) - shift) / CM1
 
 
 def random_model(elements, name="sorted-coulomb", hidden=(7, 12), transform=None, seed=0):

@@ -9,7 +9,7 @@ import pytest
 
 import hpcnn
 from hpcnn.cli import main
-from hpcnn.potentials.model import PAPER_TRANSFORM, write_model
+from hpcnn.potentials.model import PAPER_TRANSFORM, Transform, write_model
 from tests import reference
 from tests.jobs import ROOT
 from tests.reference import CM1
@@ -109,3 +109,9 @@ def test_hole_behind_the_papers_transform_stops_dmc(job):
     assert run_on_clamped_well(job, PAPER_TRANSFORM, 10, np.log(100), 0).zpe_cm1 > 1000
     with pytest.raises(hpcnn.InputError, match="has a hole"):
         run_on_clamped_well(job, PAPER_TRANSFORM, 10, np.log(100), 10)
+
+
+def test_hole_behind_a_clamp_at_zero_stops_dmc_but_a_clamped_minimum_does_not(job):
+    assert run_on_clamped_well(job, Transform(floor=0.0), 2e4, -50, 0).zpe_cm1 > 1000
+    with pytest.raises(hpcnn.InputError, match="has a hole"):
+        run_on_clamped_well(job, Transform(floor=0.0), 2e4, -50, 1e4)
