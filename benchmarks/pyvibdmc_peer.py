@@ -134,7 +134,11 @@ def network_case(weights_file: Path, walkers: int, gpu: bool) -> Case:
         arrays = dict(archive)
     network = load_network(arrays, "cuda" if gpu else "cpu")
     # One group of all six atoms sorts the whole matrix by descending row norm.
-    coulomb = pyvibdmc.DistIt([6, 1, 1, 1, 1, 1], "coulomb", sorted_atoms=[list(range(6))], force_numpy=not gpu)
+    coulomb = pyvibdmc.DistIt([6, 1, 1, 1, 1, 1], "coulomb", sorted_atoms=[list(range(6))], force_numpy=True)
+    if gpu:  # its constructor fails on sorted atoms under CuPy, but the rest works
+        import cupy
+
+        coulomb.xp, coulomb.zs = cupy, cupy.asarray(coulomb.zs)
 
     def potential(positions: Array) -> Array:
         return network(coulomb.run(positions))

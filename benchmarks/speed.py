@@ -40,7 +40,14 @@ def six_atom_network(folder):
     tables = {
         "molecule": {"geometry": INPUTS / "ch5p.xyz"},
         "potential": {"python": springs},
-        "surface": {"preset": "paper", "descriptor": "sorted-coulomb", "points": 100_000, "steps": 5000, "seed": 1},
+        "surface": {
+            "preset": "paper",
+            "descriptor": "sorted-coulomb",
+            "points": 100_000,
+            "steps": 5000,
+            "seed": 1,
+            "device": "cpu",
+        },
         "output": {"file": folder / "fit.h5", "model": folder / "network.h5"},
     }
     hpcnn.fit_surface(tables)
@@ -65,14 +72,18 @@ def ours(folder, case, walkers, **keys):
     target = SHIPPED.get(case) or (("ps-h2o",) if water else ({"model": "network.h5"}, folder / "network.xyz"))
     # With few steps the walkers are still near the minimum. A longer step restores the rate of branching.
     steps = max(WALKER_STEPS["water" if water else "network"][0] // walkers, 20 if water else 3)
-    result = run(folder, *target, **{"walkers": walkers, "steps": steps, "time_step": 1 if steps > 200 else 5, **keys})
+    result = run(
+        folder,
+        *target,
+        **{"device": "cpu", "walkers": walkers, "steps": steps, "time_step": 1 if steps > 200 else 5, **keys},
+    )
     return result["propagation_seconds"] / result["walker_steps"] * 1e9
 
 
-def peer(folder, case, walkers, weighting):
-    steps = max(WALKER_STEPS[case][1] // walkers, 1)
+def peer(folder, case, walkers, weighting, gpu=False):
+    steps = max(WALKER_STEPS[case][1] // walkers, 5 if gpu else 1)
     options = {"walkers": walkers, "steps": steps, "weighting": weighting, "weights": folder / "network.npz"}
-    arguments = [f"--{key}={value}" for key, value in options.items()]
+    arguments = [f"--{key}={value}" for key, value in options.items()] + ["--gpu"] * gpu
     printed = subprocess.check_output([sys.executable, Path(__file__).with_name("pyvibdmc_peer.py"), case, *arguments])
     return json.loads(printed.splitlines()[-1])["ns_per_walker_step"]
 

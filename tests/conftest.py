@@ -16,6 +16,15 @@ os.environ["MPIR_CVAR_ENABLE_HEAVY_YIELD"] = "1"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let jobs use the GPU, and run the tests that need one")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture
 def job(tmp_path):
     return Job(tmp_path)

@@ -73,6 +73,8 @@ class GpuPropagator(Propagator):
         self._counts = gpu.zeros((runs, self.group.size), np.int64)
         self._traces = gpu.zeros((runs, _TRACE_STEPS, len(TRACES)), np.float64)
         self._make_room(max(self.group.allgather(max(one.count for one in populations))))
+        for launch in self._launches:  # which loads them before a graph records them; no step is due yet
+            gpu.launch(launch)
 
     def _make_room(self, largest: int) -> None:
         """All ranks have the same capacity, so that they agree on when a shard has outgrown it."""

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import numba_cuda
+import numpy as np
 from numba import cuda
 
 from hpcnn.errors import JobError
 from hpcnn.kernels.compiler import cached
 
 DeviceArray: TypeAlias = Any
+
+# numba-cuda 0.30 looks this name up when it first compiles, and NumPy 2.5 has dropped it.
+vars(np).setdefault("row_stack", np.vstack)
 
 
 class Launch(NamedTuple):

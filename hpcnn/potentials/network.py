@@ -18,6 +18,8 @@ from hpcnn.units import CM1_PER_HARTREE
 _LOGARITHMIC, _WIDEST, _HIDDEN_LAYERS, _SIZES = range(4)
 # For a model that does not state how wrong it is outside its training region.
 _OUTSIDE_ERROR_CM1 = 10000.0
+# A clamp evens out fitting errors near the minimum. Deeper than this it would hide a hole, so it lets go.
+_DEEPEST_CLAMP_CM1, _CM1_A_LOGARITHM = 200.0, 100.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,9 +63,12 @@ def prepare_inputs(x: Column, layout: Table, numbers: Table, rows: Column, work:
 @physics
 def to_energy(output: Value, layout: Table, numbers: Table) -> Value:
     floor, shift = numbers[layout[FLOATS]], numbers[layout[FLOATS] + 1]
+    height = output - floor
     output = where(output < floor, floor, output)
     if layout[layout[INTEGERS] + _LOGARITHMIC]:
         output = exp2(output * np.float32(LOG2_E))
+        height = height * np.float32(_CM1_A_LOGARITHM)
+    output = where(height < np.float32(-_DEEPEST_CLAMP_CM1), height, output)
     return (output - shift) * np.float32(1 / CM1_PER_HARTREE)
 
 
