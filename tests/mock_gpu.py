@@ -125,6 +125,7 @@ def simulate():
     gpu_step.MOST_BLOCKS = int(os.environ.get("MOCK_GPU_BLOCKS", "2"))
     gpu_propagator._GRAPH_STEPS, gpu_propagator._TRACE_STEPS, self_test.WALKERS = 2, 5, 20
     gpu_propagator.with_headroom = lambda count: count + 1
+    gpu_propagator.GpuPropagator._is_uneven = lambda self, counts: np.ptp(counts) > 1
 
 
 def compile_only():

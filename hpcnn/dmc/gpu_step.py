@@ -118,10 +118,10 @@ def decide(
         own[STATUS] = RUNAWAY
         return
     combing = continuous and feedback.needs_comb(weight, _sum(fields[:, SQUARES], ranks), target)
-    field, spacing, start = COUNT, 1, 0
+    field, spacing, start = COUNT, 1, np.int64(0)
     if combing:
         field, spacing = WEIGHT, max(2, weight // count)
-        start = spacing * (np.int64(feedback.comb_chance(random_stream(own, control))) >> 8) >> 24
+        start = spacing - 1 - (spacing * (np.int64(feedback.comb_chance(random_stream(own, control))) >> 8) >> 24)
     share, crowded = start, False
     for other in range(ranks):
         before = _copies_before(share, spacing, count)

@@ -28,7 +28,7 @@ class NetworkPotential(CompiledPotential):
 
     def energies(self, coordinates: Any) -> Any:
         """A CuPy array is evaluated on its GPU, and gets a CuPy array back."""
-        if not isinstance(coordinates, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        if not ((cupy := sys.modules.get("cupy")) and isinstance(coordinates, cupy.ndarray)):
             return super().energies(coordinates)
         from hpcnn.potentials import on_gpu
 

@@ -75,7 +75,8 @@ def plan(wanted: str, dedicated_coordinator: bool, surveys: list[Survey]) -> Ass
         idle = several and dedicated_coordinator
         devices = tuple(Device(one.host, coordinates_only=idle and not rank) for rank, one in enumerate(surveys))
         return Assignment(devices, f"This job runs on the CPU, because {obstacle}." if noticed else "")
-    assigned, earlier = [Device(surveys[0].host, coordinates_only=True)] * coordinator, []
+    assigned = [Device(surveys[0].host, coordinates_only=True)] * coordinator
+    earlier: list[tuple[Card, ...]] = []
     for _, one in workers:
         # By rank among those that see the same cards, since a scheduler may show each rank its own.
         index = earlier.count(one.cards) % len(one.cards)

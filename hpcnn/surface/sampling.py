@@ -34,6 +34,7 @@ class Schedule(NamedTuple):
     validation: range = range(0)  # further steps, whose walkers are set aside as the ground state
     # Branching leaves the walkers narrower than the wave function. Half a step of free diffusion undoes that.
     free_steps: float = 0.0
+    may_break_down: bool = False  # on a half-trained network, that only ends the run early
 
 
 class Plan(NamedTuple):
@@ -49,10 +50,15 @@ class Harvest(NamedTuple):
 
 def plan(settings: SurfaceSettings, modes: np.ndarray) -> Plan:
     """`modes` are the harmonic frequencies in hartree."""
-    # Keeps the spread of a step's weights, which grows with the molecule, within what branching can follow.
-    time_step = min(_LONGEST_STEP, 0.25 / np.sqrt(np.sum(modes**2) / 2 + 1e-12))
-    every, samples = round(_SAMPLE_TIME / time_step), round(_RUN_TIME / _SAMPLE_TIME)
-    search = Schedule(_SEARCH_WALKERS, every * samples, float(time_step), every, settings.lightest / 2)
+    samples = round(_RUN_TIME / _SAMPLE_TIME)
+
+    def schedule(walkers: int, lightest: float) -> Schedule:
+        # A step's weights spread more for larger molecules and lighter atoms. Branching must be able to follow.
+        time_step = min(_LONGEST_STEP, float(np.sqrt(1.25 * min(lightest, 0.1) / (np.sum(modes**2) + 1e-12))))
+        every = round(_SAMPLE_TIME / time_step)
+        return Schedule(walkers, every * samples, time_step, every, lightest)
+
+    search = schedule(_SEARCH_WALKERS, settings.lightest / 2)._replace(may_break_down=True)
     if settings.preset == "paper":
         walkers = max(_FEWEST_WALKERS, settings.points // 80)
         training = Schedule(walkers, 8000, 1.0, 100, settings.lightest, range(3150, 4000, 200))
@@ -61,8 +67,8 @@ def plan(settings: SurfaceSettings, modes: np.ndarray) -> Plan:
     # Several small runs wander to more places than one large one, and a hole ends only one of them.
     runs = min(max(settings.points // _POINTS_A_RUN, 1), _MOST_RUNS)
     walkers = max(_FEWEST_WALKERS, settings.points // (runs * samples))
-    training = search._replace(walkers=walkers, lightest=settings.lightest, free_steps=_FREE_STEPS)
-    validation = range(samples // 6 * every + 1, training.steps // 2, every)
+    training = schedule(walkers, settings.lightest)._replace(free_steps=_FREE_STEPS)
+    validation = range(samples // 6 * training.every + 1, training.steps // 2, training.every)
     return Plan(
         [training] * runs + [training._replace(walkers=min(walkers, 300), validation=validation, free_steps=0.5)],
         search,
@@ -102,6 +108,8 @@ def sample(
             breakdown = error
         if breakdowns := [one for one in ranks.allgather(breakdown) if one and one.message]:
             first = min(breakdowns, key=lambda one: not len(one.energies))
+            if not len(first.energies) and schedule.may_break_down:
+                break
             if not len(first.energies):
                 raise InputError(f"Sampling stopped. {first.message}")
             flaws += Samples(first.geometries[:1].astype(np.float32), first.energies[:1].astype(np.float64))

@@ -7,6 +7,7 @@ from hpcnn.errors import InputError
 from hpcnn.potentials.descriptors import Descriptor
 from hpcnn.potentials.model import PAPER_TRANSFORM, Model, Transform
 from hpcnn.surface.layers import Layers
+from hpcnn.surface.replay import Replayed
 from hpcnn.surface.samples import Samples
 from hpcnn.surface.settings import SurfaceSettings
 from hpcnn.surface.soap import Soap
@@ -48,6 +49,9 @@ class Trainer:
         self._network = Layers([descriptor.size, *settings.hidden, 1], settings.batch, settings.seed, self._device)
         self._layers = self._network.matrices
         self._optimiser = (Soap if self._linear else torch.optim.NAdam)(self._layers, lr=settings.learning_rate)
+        self._batch = self._data.new_empty(settings.batch, descriptor.size + 1)
+        self._results = self._data.new_empty(2, settings.batch)
+        self._differentiate = Replayed(self._fill_gradients, self._data.is_cuda)
 
     def add(self, samples: Samples, *, trusted: bool = True) -> None:
         """Only `trusted` energies widen the training region."""
@@ -60,17 +64,21 @@ class Trainer:
         self._data = torch.cat([self._data, torch.from_numpy(rows).to(self._device)])
 
     def step(self, number: int, share: float) -> torch.Tensor:
-        """Take step `number`, with that share of the learning rate. Returns the batch's errors, for `mean_error`."""
+        """Take step `number`, with that share of the learning rate. Returns the batch's outputs, for `mean_error`."""
         chosen = np.random.default_rng([self._settings.seed, number]).integers(
             len(self._data), size=self._settings.batch
         )
-        batch = self._data.index_select(0, torch.from_numpy(chosen).to(self._device))
-        predicted, wanted = self._network.forward(batch[:, :-1]), batch[:, -1]
-        self._network.backward(self._slope(predicted, wanted) / len(wanted))
+        torch.index_select(self._data, 0, torch.from_numpy(chosen).to(self._device), out=self._batch)
+        self._differentiate()
         rate = self._settings.learning_rate * share * min(1, number / _WARM_UP_STEPS)
         self._optimiser.param_groups[0]["lr"] = rate
         self._optimiser.step()
-        return torch.stack([predicted, wanted])
+        return self._results
+
+    def _fill_gradients(self) -> None:
+        predicted, wanted = self._network.forward(self._batch[:, :-1]), self._batch[:, -1]
+        torch.stack([predicted, wanted], out=self._results)
+        self._network.backward(self._slope(predicted, wanted) / len(wanted))
 
     def mean_error(self, outputs: torch.Tensor) -> float:
         """In cm-1."""
@@ -85,7 +93,7 @@ class Trainer:
         height = (torch.minimum(predicted, wanted) * self._scale + self._offset) / (self._median * CM1_PER_HARTREE)
         errors = (predicted - wanted) * (height < 0.999 * _CEILING)
         # Quadratic for the better half and linear beyond, so that a flaw in the source does no harm.
-        bounded = errors / (errors.square() + errors.abs().median().square() + 1e-20).sqrt()
+        bounded = errors / (errors.square() + errors.abs().median(dim=0).values.square() + 1e-20).sqrt()
         return bounded / (1 + (height.clamp(min=0) / _RELEVANT) ** 2) ** 0.5
 
     def model(self) -> Model:
