@@ -1,11 +1,12 @@
 # Everything is installed into .venv, MPI included.
 PYTHON ?= python3
 RANKS ?= 2
+CUDA ?= 12
 BIN := .venv/bin
 # The tests start more ranks than a small machine has cores.
 YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1
 
-.PHONY: install example test lint accuracy speed
+.PHONY: install example test lint accuracy speed gpu
 
 install: .venv/.mpich
 
@@ -27,6 +28,10 @@ accuracy: .venv/.mpich
 
 speed: .venv/.dev .venv/.benchmark
 	$(BIN)/python -m benchmarks.speed
+
+gpu: .venv/.gputest .venv/.benchmark .venv/.cuda$(CUDA)
+	$(BIN)/python -m pytest -q --gpu -n 8 tests/test_gpu.py
+	$(BIN)/python -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
