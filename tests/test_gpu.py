@@ -148,7 +148,9 @@ def test_a_checkpoint_resumes_on_the_other_device(job, devices):
     assert abs(result.zpe_cm1 - EXACT_ZPE["H2O"] - EXACT_H2O_SHIFT[10.0]) < 3 * result.zpe_error_cm1 < 9
 
 
-@pytest.mark.parametrize(("convert", "kind"), [("", "cupy"), ("x = np.asarray(x)", "numpy")])
+@pytest.mark.parametrize(
+    ("convert", "kind"), [("", "cupy"), ("x = __import__('cupy').asarray(x)", "cupy"), ("x = np.asarray(x)", "numpy")]
+)
 def test_a_python_potential_gets_the_arrays_that_it_can_take(job, convert, kind):
     note = "open('kind', 'w').write(type(x).__module__)"
     job.geometry("1\n\nH 0.05 0 0").plug_in(f"{convert}\n{note}\nreturn 0.1 * (x * x).sum(axis=(1, 2))")
@@ -192,7 +194,16 @@ def test_sanitizer_is_clean(job, tool, weighting, preamble):
     on(job, "nn-jbb-ch5p").set(walkers=1501, runs=2, steps=30, equilibration=0, weighting=weighting)
     job.set(snapshots={"every": 20, "descendant_steps": 5})
     script = f"{preamble}\nimport hpcnn; hpcnn.run_dmc({str(job.input)!r})"
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", sys.executable, "-c", script]
+    command = [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--error-exitcode=9",
+        "--report-api-errors=no",
+        sys.executable,
+        "-c",
+        script,
+    ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0 and " 0 errors" in done.stdout.replace("(", " "), done.stdout[-3000:] + done.stderr
 

@@ -160,7 +160,7 @@ def test_a_population_too_large_for_the_card_is_refused(job):
 
 
 def test_memory_that_runs_out_is_explained(job):
-    assert "ran out of memory" in simulate(job.set(walkers=500), status=2, largest_array=2000)
+    assert "ran out of memory" in simulate(job.set(walkers=500), status=1, largest_array=2000)
 
 
 def test_a_card_that_computes_wrongly_is_refused(job):

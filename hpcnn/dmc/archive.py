@@ -8,11 +8,12 @@ import numpy as np
 from hpcnn.dmc import output
 from hpcnn.dmc.output import OUTPUT, Header, WalkerBlock
 from hpcnn.dmc.physics import FIXED_ONE
-from hpcnn.dmc.population import Population, on_host
+from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.system import System
+from hpcnn.kernels.arrays import on_host
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.storage.files import File, reading, writing
 from hpcnn.storage.parts import Parts

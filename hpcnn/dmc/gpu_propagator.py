@@ -38,8 +38,6 @@ def bytes_needed(atoms: int, walkers: int) -> int:
 
 
 class GpuPropagator(Propagator):
-    """The first `advance` moves its populations to the device, where they stay."""
-
     def __init__(self, system: System, potential: Potential, settings: DmcSettings, group: Ranks, gpu: Gpu) -> None:
         super().__init__(system, potential, settings, group)
         form, self._tables = on_gpu.prepare(potential, gpu)
@@ -52,14 +50,14 @@ class GpuPropagator(Propagator):
     def advance(self, populations: list[Population], done: int, until: int) -> dict[int, np.ndarray]:
         if not populations:
             return {}
-        if populations != self._populations:
-            self._upload(populations, done)
         pieces = [self._advance(start, min(until, start + _TRACE_STEPS)) for start in range(done, until, _TRACE_STEPS)]
         for one, known, reference in zip(populations, self._known, self._references.get().tolist(), strict=True):
             (one.count, one.first, one.total), one.reference = known[[LOCAL, FIRST, TOTAL]].tolist(), reference
         return dict(zip(self._known[:, RUN].tolist(), np.concatenate(pieces, axis=1), strict=True))
 
-    def _upload(self, populations: list[Population], done: int) -> None:
+    def load(self, populations: list[Population], done: int) -> None:
+        if not populations:
+            return
         gpu, runs, self._populations = self._gpu, len(populations), list(populations)
         self._known = np.zeros((runs, gpu_step.STATE_SIZE), np.int64)  # the host's copy of the state
         self._known[:, [RUN, LOCAL, FIRST, TOTAL, STEP]] = [
@@ -78,10 +76,7 @@ class GpuPropagator(Propagator):
 
     def _make_room(self, largest: int) -> None:
         """All ranks have the same capacity, so that they agree on when a shard has outgrown it."""
-        try:
-            self.group.on_each(lambda: self._allocate(with_headroom(largest)))
-        except JobError as error:
-            raise Breakdown(int(self._known[0, STEP]) + 1, int(self._known[0, RUN]), str(error)) from error
+        self.group.on_each(lambda: self._allocate(with_headroom(largest)))
 
     def _allocate(self, capacity: int) -> None:
         gpu, runs = self._gpu, len(self._populations)
@@ -166,7 +161,10 @@ class GpuPropagator(Propagator):
         if len(broken := np.flatnonzero((status != RUNNING) & (status != CROWDED))):
             raise self._breakdown(int(broken[self._known[broken, STEP].argmin()]), done)
         if (status == CROWDED).any():
-            self._make_room(int(self._counts.get().max()))
+            try:
+                self._make_room(int(self._counts.get().max()))
+            except JobError as error:
+                raise Breakdown(int(self._known[0, STEP]) + 1, int(self._known[0, RUN]), str(error)) from error
             status[:] = RUNNING
             self._state.set(self._known)
         elif self.group.size > 1:

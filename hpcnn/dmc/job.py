@@ -119,7 +119,6 @@ def _simulate(
     settings, earlier = request.input.dmc, request.earlier
     placement = place(settings, ranks.rank, ranks.size, ranks.broadcast(own.coordinates_only), devices.kind)
     with ranks.split(placement.group) as group:
-        check_memory(settings, len(request.molecule.symbols), placement, group, ranks)
         zeroed, sharers = (
             replace(potential, zero_hartree=system.zero_hartree),
             [one.card for one in devices.devices].count(own.card),
@@ -127,6 +126,7 @@ def _simulate(
         propagator = ranks.on_each(
             lambda: make_propagator(system, zeroed, settings, group, len(placement.runs), own, sharers)
         )
+        check_memory(settings, len(request.molecule.symbols), placement, group, ranks)
         simulation = Simulation(request, propagator, placement.runs, devices, ranks, progress)
         progress.say(
             f"hpcnn {__version__}: {' '.join(system.molecule.symbols)} on {system.potential}, seed {settings.seed}, "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpcnn.dmc.physics import FIXED_ONE, fixed
+from hpcnn.kernels.arrays import on_host
 from hpcnn.kernels.compiler import kernel
 from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.tiles import allocate
@@ -23,10 +24,6 @@ def even_split(total: int, parts: int) -> np.ndarray:
 def with_room(rows: int, count: int) -> np.ndarray:
     """A matrix for `count` walkers and the usual fluctuation in their number."""
     return allocate(rows, count + count // 32 + 64)
-
-
-def on_host(array: Any) -> np.ndarray:
-    return array.get() if hasattr(array, "get") else array
 
 
 class Population:

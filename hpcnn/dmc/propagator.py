@@ -34,6 +34,9 @@ class Propagator(ABC):
         population.coordinates[:] = self.system.minimum[self.system.order]
         return population
 
+    def load(self, populations: list[Population], done: int) -> None:  # noqa: B027
+        """Take the populations to the device, after `done` steps. They stay there, for `advance`."""
+
     @abstractmethod
     def advance(self, populations: list[Population], done: int, until: int) -> dict[int, np.ndarray]:
         """Take steps done + 1 to `until`, or raise Breakdown. Returns, by run, a row of output.TRACES for each."""

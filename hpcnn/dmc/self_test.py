@@ -6,10 +6,11 @@ import msgspec
 import numpy as np
 
 from hpcnn.dmc.cpu_propagator import CpuPropagator
-from hpcnn.dmc.population import Population, on_host
+from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
+from hpcnn.kernels.arrays import on_host
 from hpcnn.potentials.base import Potential
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.units import CM1_PER_HARTREE
@@ -36,6 +37,7 @@ def find_fault(make: Factory, system: System, potential: Potential, weighting: s
         population = propagator.allocate(3, len(chosen))
         population.coordinates[:], population.reference = system.probe_geometries[chosen][:, system.order], reference
         population.become_ancestors()
+        propagator.load([population], 4)
         trace = propagator.advance([population], 4, 5)[3][0]
         population.matrix = on_host(population.matrix)
         return population, trace

@@ -75,6 +75,7 @@ class Simulation:
         self._production_sum = self._archive.traces[0, :, self._settings.equilibration : self._step].sum()
 
     def run(self) -> DmcResult:
+        self._ranks.on_each(lambda: self._propagator.load(self._populations, self._step))
         # An earlier file stays as it is until there is new work to save.
         if not self._request.earlier and not self._request.discards_work:
             self._checkpoint()

@@ -27,7 +27,10 @@ class Launch(NamedTuple):
 
 def gpu_kernel(function: Callable[..., None], variant: str = "", **options: Any) -> Any:
     """As `compiler.kernel`, for the GPU."""
-    return cached(partial(cuda.jit, **options), cuda.config, function, f"{variant} {options} {numba_cuda.__version__}")
+    # Link-time optimisation has nothing to link here, and would compile twice.
+    return cached(
+        partial(cuda.jit, lto=False, **options), cuda.config, function, f"{variant} {options} {numba_cuda.__version__}"
+    )
 
 
 class Gpu:

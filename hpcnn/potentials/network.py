@@ -1,12 +1,12 @@
 """A model as per-walker physics: descriptor, dense layers and output transform, fused."""
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hpcnn.kernels import dense
+from hpcnn.kernels.arrays import is_on_gpu
 from hpcnn.kernels.compiler import Column, Table, Value, physics
 from hpcnn.kernels.maths import LOG2_E, exp2, for_each, where
 from hpcnn.potentials.base import CompiledPotential
@@ -28,7 +28,7 @@ class NetworkPotential(CompiledPotential):
 
     def energies(self, coordinates: Any) -> Any:
         """A CuPy array is evaluated on its GPU, and gets a CuPy array back."""
-        if not ((cupy := sys.modules.get("cupy")) and isinstance(coordinates, cupy.ndarray)):
+        if not is_on_gpu(coordinates):
             return super().energies(coordinates)
         from hpcnn.potentials import on_gpu
 

@@ -98,7 +98,7 @@ def energy_function(form: Form) -> Callable[..., Any]:
 
 def energies(potential: Potential, geometries: DeviceArray) -> DeviceArray:
     """`Potential.energies` for a CuPy array."""
-    gpu, form, tables = _prepared(potential, geometries.device.id)
+    gpu, (form, tables) = Gpu(geometries.device.id), _prepared(potential, geometries.device.id)
     result = gpu.zeros(len(geometries), np.float64)
     if len(result):
         arguments = geometries.astype(np.float64, order="C", copy=False), result, *tables
@@ -107,8 +107,8 @@ def energies(potential: Potential, geometries: DeviceArray) -> DeviceArray:
 
 
 @functools.lru_cache(maxsize=8)
-def _prepared(potential: Potential, device: int) -> tuple[Gpu, Form, list[DeviceArray]]:
-    return (gpu := Gpu(device)), *prepare(potential, gpu)
+def _prepared(potential: Potential, device: int) -> tuple[Form, list[DeviceArray]]:
+    return prepare(potential, Gpu(device))
 
 
 @functools.cache

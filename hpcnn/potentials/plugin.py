@@ -14,6 +14,7 @@ import numpy as np
 
 from hpcnn.errors import InputError
 from hpcnn.inputs import expand_home, suggestion
+from hpcnn.kernels.arrays import on_host
 from hpcnn.molecule import identify
 from hpcnn.potentials.base import Potential
 from hpcnn.potentials.library import Routine
@@ -46,7 +47,7 @@ class PlugInPotential(Potential):
             returned = self.function(
                 geometries * LENGTH_UNITS_PER_BOHR[self.settings.length_unit or "bohr"], *self.arguments
             )
-            energies = returned if type(returned) is type(geometries) else np.asarray(returned)
+            energies = returned if type(returned) is type(geometries) else np.asarray(on_host(returned))
         except (Exception, SystemExit) as error:
             if isinstance(self.function, Routine):
                 raise  # its messages are hpcnn's own

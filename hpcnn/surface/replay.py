@@ -1,5 +1,6 @@
 """A training step is a hundred tiny kernels. A GPU runs them in a fraction of the time that PyTorch takes to ask."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -18,6 +19,7 @@ class Replayed:
             return
         self._work()
         if self._on_gpu:
+            gc.collect()  # an earlier fit's graphs must not be destroyed during the recording
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):  # which records without running
+            with torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):  # which records without running
                 self._work()
