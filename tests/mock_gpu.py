@@ -82,7 +82,7 @@ def install(launch):
         ndarray=DeviceArray,
         zeros=on_device(zeros),
         asarray=on_device(upload),
-        **{name: on_device(getattr(np, name)) for name in ("arange", "diff", "flatnonzero", "rint")},
+        **{name: on_device(getattr(np, name)) for name in ("arange", "diff", "rint")},
         get_default_memory_pool=mock.Mock,
         cuda=SimpleNamespace(
             Device=lambda index: card, Stream=Stream, get_current_stream=lambda: current, runtime=runtime, memory=memory

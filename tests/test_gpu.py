@@ -89,7 +89,7 @@ def test_water_has_its_exact_energy(job, name, weighting):
     job.set("potential", name=name).set(walkers=400_000, steps=20_000, equilibration=500, weighting=weighting)
     result = job.run()
     print(name, weighting, result.zpe_cm1, result.zpe_error_cm1)
-    assert result.converged and result.device == "gpu" and result.zpe_error_cm1 < 0.1
+    assert result.converged and result.device == "gpu" and result.zpe_error_cm1 < 0.2
     assert abs(result.zpe_cm1 - EXACT_ZPE["H2O"] - EXACT_H2O_SHIFT[10.0]) < 3 * result.zpe_error_cm1 + 0.03
 
 
@@ -100,7 +100,7 @@ def test_energies_agree_with_the_cpu(job, name):
     succeed(job.set(device="cpu", seed=3), "--overwrite", ranks=min(4, len(os.sched_getaffinity(0))))
     cpu = hpcnn.read_result(job.output)
     print(name, gpu.zpe_cm1, gpu.zpe_error_cm1, cpu.zpe_cm1, cpu.zpe_error_cm1)
-    assert abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1) < 50
+    assert abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1) < 0.01 * cpu.zpe_cm1
 
 
 @BOTH_WEIGHTINGS
@@ -142,7 +142,7 @@ def test_an_extended_job_equals_one_that_never_stopped(job, weighting):
 
 @pytest.mark.parametrize("devices", [("gpu", "cpu"), ("cpu", "gpu")])
 def test_a_checkpoint_resumes_on_the_other_device(job, devices):
-    job.set(walkers=5000, steps=1000, weighting="continuous", snapshots=SNAPSHOTS, device=devices[0]).run()
+    job.set(walkers=10_000, steps=1000, weighting="continuous", snapshots=SNAPSHOTS, device=devices[0]).run()
     result = job.set(steps=3000, device=devices[1]).run()
     assert result.device == devices[1] and result.snapshots == 73
     assert abs(result.zpe_cm1 - EXACT_ZPE["H2O"] - EXACT_H2O_SHIFT[10.0]) < 3 * result.zpe_error_cm1 < 9

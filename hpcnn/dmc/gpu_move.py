@@ -16,8 +16,6 @@ from hpcnn.kernels.warp import THREADS, on_device
 from hpcnn.potentials.base import tabulated
 from hpcnn.potentials.on_gpu import Form, energy_function
 
-OPTS = {}
-
 
 @functools.cache
 def move_kernel(form: Form, continuous: bool) -> Any:
@@ -96,7 +94,8 @@ def move_kernel(form: Form, continuous: bool) -> Any:
             block_shares[run, block] = weights if continuous else born
         unroll_loops()
 
-    return gpu_kernel(move, f"{form} {continuous}", **OPTS)
+    options = {"launch_bounds": (THREADS, form.resident_warps)} if form.resident_warps else {}
+    return gpu_kernel(move, f"{form} {continuous}", **options)
 
 
 @on_device

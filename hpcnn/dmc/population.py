@@ -66,7 +66,8 @@ class Population:
         """Blocks of (distinct ancestors, their descendants' summed weights in fixed point)."""
         for block in self.blocks():
             ancestors = self.ancestors[block]
-            lasts = self.arrays.flatnonzero(self.arrays.diff(ancestors, append=-1))
+            # On the host, because compute-sanitizer finds races in CuPy's own search.
+            lasts = self.arrays.asarray(np.flatnonzero(on_host(self.arrays.diff(ancestors, append=-1) != 0)))
             if self.continuous:
                 running = self.arrays.rint(self.weights[block] * FIXED_ONE).astype(np.int64).cumsum()[lasts]
             else:

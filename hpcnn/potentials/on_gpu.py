@@ -31,6 +31,7 @@ class Form(NamedTuple):
     has_region: bool = False
     dense: ModuleType | None = None  # for a network that the warp evaluates together
     sizes: tuple[int, int, int] = (0, 0, 0)  # its features, hidden layers and width
+    resident_warps: int = 0  # on a multiprocessor, if registers are to be rationed for them
 
     def __str__(self) -> str:
         return str(
@@ -54,10 +55,10 @@ def prepare(potential: Potential, gpu: Gpu) -> tuple[Form, list[DeviceArray]]:
         model = potential.model
         sizes = model.descriptor.size, len(model.weights) - 1, max(map(len, model.biases))
         rows = multiple_of_three(sizes[0]) + model.descriptor.work_rows
-        form, layers = (
-            form._replace(dense=dense, sizes=sizes, scratch_rows=rows),
-            dense.pack(model.weights, model.biases),
-        )
+        # Hopper has the shared memory for twelve. That spills a few words, and is still a third faster than eight.
+        warps = 12 if dense is cuda_dense and gpu.capability >= (9, 0) else 0
+        form = form._replace(dense=dense, sizes=sizes, scratch_rows=rows, resident_warps=warps)
+        layers = dense.pack(model.weights, model.biases)
     return form, [gpu.upload(numbers), gpu.upload(layers)]
 
 
