@@ -11,9 +11,9 @@ _LONGEST_BOND = 1.25  # times the summed covalent radii
 _UNLISTED_RADIUS_ANGSTROM = 1.7  # the table ends at curium
 
 
-def bonds(elements: Sequence[str], geometry: np.ndarray) -> np.ndarray:
+def bonds(elements: Sequence[str], geometry: np.ndarray, longest: float = _LONGEST_BOND) -> np.ndarray:
     """A symmetric boolean matrix, for a geometry (atoms, 3) in bohr."""
     listed = [periodictable.elements.symbol(element).covalent_radius for element in elements]
     radii = np.array([radius or _UNLISTED_RADIUS_ANGSTROM for radius in listed])
     distances = np.linalg.norm(geometry[:, None] - geometry, axis=2) * ANGSTROM_PER_BOHR
-    return (distances < _LONGEST_BOND * (radii[:, None] + radii)) & ~np.eye(len(radii), dtype=bool)
+    return (distances < longest * (radii[:, None] + radii)) & ~np.eye(len(radii), dtype=bool)

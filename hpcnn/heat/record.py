@@ -1,0 +1,41 @@
+"""A molecule as it was asked for, and all that is computed for it. Neither needs a chemistry package."""
+
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+ELEMENTS = ("H", "C", "N", "O", "F", "S", "Cl")
+BASIS_SETS = ("6-311+G(d,p)", "6-311+G(3df,2p)")
+Level = Literal["xtb", "b3lyp"]  # of a geometry and its frequencies
+Points = tuple[tuple[float, float, float], ...]
+
+
+class Species(msgspec.Struct, frozen=True, kw_only=True):
+    """Either a SMILES, or a structure. A log adds its energy and frequencies, if they are at the paper's level."""
+
+    smiles: str = ""  # canonical
+    elements: tuple[str, ...]
+    angstrom: Points = ()
+    multiplicity: int | None = None
+    level: Level = "xtb"
+    logged_hartree: float | None = None
+    logged_cm1: tuple[float, ...] | None = None
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    elements: tuple[str, ...]
+    multiplicity: int
+    level: Level
+    angstrom: Points
+    frequencies_cm1: tuple[float, ...]  # harmonic, and not scaled
+    xtb_hartree: float
+    b3lyp_hartree: tuple[float, ...]  # in each of BASIS_SETS
+    bond_orders: tuple[tuple[int, int, float], ...]  # of the pairs of atoms that have one to speak of
+    charges: tuple[float, ...]
+
+    def order_matrix(self) -> np.ndarray:
+        matrix = np.zeros((len(self.elements),) * 2)
+        for first, second, order in self.bond_orders:
+            matrix[first, second] = matrix[second, first] = order
+        return matrix
