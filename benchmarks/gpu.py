@@ -122,8 +122,20 @@ def training(folder):
         print_row(device, f"{times[-1] * 2:.2f}", f"{error:.0f}")
 
 
+def replicas(folder):
+    """The paper's networks for heats of formation, with their cross-validation on the host."""
+    tables = tomllib.loads((PAPER / "sun.toml").read_text()) | {"output": {"file": folder / "ensemble.h5"}}
+    print_row("Adding 296 replicas", "Seconds", header=True)
+    for device in ("gpu", "cpu"):
+        tables["bootstrap"] |= {"device": device, "compare_hidden_up_to": 0, "folds": 3, "replicas": 4}
+        hpcnn.train_ensemble(tables, overwrite=True)
+        tables["bootstrap"]["replicas"], started = 300, time.perf_counter()
+        hpcnn.train_ensemble(tables)
+        print_row(device, f"{time.perf_counter() - started:.1f}")
+
+
 def main():
-    parts = {part.__name__: part for part in (stepping, starting, training, figure7)}
+    parts = {part.__name__: part for part in (stepping, starting, training, figure7, replicas)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; by default all")
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())

@@ -1,13 +1,16 @@
-"""Diffusion Monte Carlo on neural-network potentials."""
+"""Diffusion Monte Carlo on neural-network potentials, and heats of formation with error bars."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hpcnn.analysis.wavefunction import expectation, projection
+    from hpcnn.bootstrap.application import predict_table
+    from hpcnn.bootstrap.job import train_ensemble
     from hpcnn.dmc.job import run_dmc
     from hpcnn.dmc.output import read_snapshots
     from hpcnn.errors import InputError, Interrupted, JobError
+    from hpcnn.heat.job import predict_heats
     from hpcnn.outputs import read_result, write_report
     from hpcnn.potentials.catalogue import load_potential
     from hpcnn.potentials.keras import import_keras
@@ -24,10 +27,13 @@ __all__ = [
     "import_keras",
     "levels",
     "load_potential",
+    "predict_heats",
+    "predict_table",
     "projection",
     "read_result",
     "read_snapshots",
     "run_dmc",
+    "train_ensemble",
     "write_report",
 ]
 
@@ -41,10 +47,13 @@ _MODULES = {
     "import_keras": "potentials.keras",
     "levels": "spectrum.job",
     "load_potential": "potentials.catalogue",
+    "predict_heats": "heat.job",
+    "predict_table": "bootstrap.application",
     "projection": "analysis.wavefunction",
     "read_result": "outputs",
     "read_snapshots": "dmc.output",
     "run_dmc": "dmc.job",
+    "train_ensemble": "bootstrap.job",
     "write_report": "outputs",
 }
 

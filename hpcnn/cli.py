@@ -3,21 +3,22 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hpcnn
-from hpcnn.errors import Interrupted, JobError
+from hpcnn.errors import InputError, Interrupted, JobError
 from hpcnn.runtime.signals import stop_requests
 
 if TYPE_CHECKING:
+    from hpcnn.bootstrap.listing import Listing
     from hpcnn.results import Result
 
 _RESUMING = (
     " It runs alone or under mpiexec, mpirun or srun. The same command resumes an unfinished job, and extends a "
-    "finished one if its steps were raised."
+    "finished one if its steps or replicas were raised."
 )
 
 
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hpcnn", description="Diffusion Monte Carlo on neural-network potentials.")
+    parser = argparse.ArgumentParser(prog="hpcnn", description=hpcnn.__doc__)
     parser.add_argument("--version", action="version", version=f"hpcnn {hpcnn.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -44,12 +45,18 @@ def _parser() -> argparse.ArgumentParser:
     for name, function, summary in (
         ("dmc", "run_dmc", "compute a zero-point energy by diffusion Monte Carlo"),
         ("surface", "fit_surface", "fit a network to a potential, and test it"),
+        ("bootstrap", "train_ensemble", "train a bootstrap ensemble on a table"),
     ):
         job = add(name, _job, summary, _RESUMING)
         job.epilog = "Exit status: 0 done, 2 bad input, 75 checkpointed and to be run again, 1 anything else."
         job.add_argument("input", type=Path, help="TOML input file")
         job.add_argument("--overwrite", action="store_true", help="discard the earlier results and start again")
         job.set_defaults(function=function)
+    applied = add("predict", _predict, "apply a bootstrap ensemble to a new table")
+    applied.add_argument("ensemble", type=Path, help="the output of a bootstrap job")
+    applied.add_argument("table", type=Path, help="CSV with its feature and baseline columns")
+    applied.add_argument("--output", type=Path, metavar="FILE", help="also write the predictions as a CSV")
+    _add_heat(add("heat", None, "heats of formation, with error bars", json=False))
     add("show", _show, "print a job's results or progress").add_argument("file", type=Path, help="HDF5 output file")
     report = add("report", _report, "write a job's results and plots as one HTML page", json=False)
     report.add_argument("file", type=Path, help="HDF5 output file")
@@ -68,22 +75,77 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _job(options: argparse.Namespace) -> int:
+def _add_heat(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    summary = "predict gas-phase heats of formation at 298.15 K, alone or under a launcher"
+    predict = commands.add_parser("predict", help=summary, description=f"P{summary[1:]}.")
+    predict.set_defaults(command=_heats)
+    add = predict.add_argument
+    add("molecules", nargs="+", metavar="INPUT", help="a SMILES, or a .csv, .xyz, .sdf, .mol, .log or .out file")
+    add("--model", default="default", help="default, paper, published, or an ensemble's file")
+    add("--multiplicity", type=int, metavar="N", help="2S + 1 (default: that of the lowest state)")
+    add("--geometry", type=str.lower, choices=["xtb", "b3lyp"], default="xtb", help="b3lyp is the paper's, and slow")
+    add("--recompute", action="store_true", help="take only the structure from a log")
+    add("--reported", type=float, nargs="+", default=(), metavar="KCAL_MOL", help="measurements of it to judge")
+    add("--output", type=Path, metavar="FILE", help="also write the results as a CSV")
+    add("--json", action="store_true", help="print the results as JSON, alone on stdout")
+
+
+def _on_all_ranks(work: Callable[[], Any], finish: Callable[[Any], int | None], as_json: bool) -> int:
+    """Rank 0 alone finishes, and reports an error."""
     with stop_requests():
         from hpcnn.runtime.ranks import world
 
         ranks = world()
         status = 0
         try:
-            with _only_the_result_on_stdout(options.json):
-                result = getattr(hpcnn, options.function)(options.input, overwrite=options.overwrite, log=sys.stdout)
+            with _only_the_result_on_stdout(as_json):
+                result = work()
             if ranks.is_root:
-                _print(result, options.json)
+                status = finish(result) or 0
         except JobError as error:
             status = _complain(error) if ranks.is_root else error.exit_status
         # A launcher may kill the other ranks once one exits with an error, so rank 0 speaks first.
         ranks.broadcast(None)
         return status
+
+
+def _job(options: argparse.Namespace) -> int:
+    def work() -> "Result":
+        return getattr(hpcnn, options.function)(options.input, overwrite=options.overwrite, log=sys.stdout)
+
+    return _on_all_ranks(work, lambda result: _print(result, options.json), options.json)
+
+
+def _heats(options: argparse.Namespace) -> int:
+    def work() -> Any:
+        from hpcnn.runtime.ranks import world
+        from hpcnn.tables import check_destination
+
+        world().on_root(lambda: check_destination(options.output, options.molecules))
+        keys = {name: getattr(options, name) for name in ("model", "multiplicity", "geometry", "recompute", "reported")}
+        return hpcnn.predict_heats(options.molecules, log=sys.stderr, **keys)
+
+    def finish(heats: Any) -> int:
+        from hpcnn.heat.result import Heats
+
+        if options.json or not all(one.failure for one in heats):
+            _print(Heats(heats), options.json)
+        statuses = [_complain(InputError(f"{one.name[:200]}: {one.failure}.")) for one in heats if one.failure]
+        Heats(heats).write(options.output)
+        return max(statuses, default=0)
+
+    return _on_all_ranks(work, finish, options.json)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from hpcnn.bootstrap.listing import Listing
+    from hpcnn.tables import check_destination
+
+    check_destination(options.output, [options.table])
+    predictions = Listing(hpcnn.predict_table(options.ensemble, options.table))
+    _print(predictions, options.json)
+    predictions.write(options.output)
 
 
 def _doctor(options: argparse.Namespace) -> int:
@@ -136,7 +198,7 @@ def _only_the_result_on_stdout(wanted: bool) -> Iterator[None]:
     sys.stdout = stdout
 
 
-def _print(result: "Result", as_json: bool) -> None:
+def _print(result: "Result | Listing", as_json: bool) -> None:
     try:
         print(result.to_json() if as_json else result, flush=True)
     except OSError as error:

@@ -23,20 +23,31 @@ def given_function(source: Source) -> Callable[..., Any] | None:
     return function if callable(function) else None
 
 
+def read_source(source: Source, job: str) -> tuple[Mapping[str, Any], str, Path]:
+    """The tables, their text and their file. A dictionary counts as a file named for the job, in the working folder."""
+    if isinstance(source, Mapping):
+        return source, "", Path.cwd() / f"{job}.toml"
+    text = inputs.read_text(path := Path(source), "input file")
+    return inputs.parse_toml(text, path), text, path
+
+
+def read_earlier(output: Path, read: Callable[[Path], T], overwrite: bool) -> T | None:
+    """What the output file holds, unless that is to be discarded."""
+    try:
+        return read(output) if output.exists() and not overwrite else None
+    except InputError as error:
+        raise InputError(f"{error} Choose another output.file, or replace it with --overwrite.") from error
+
+
 class Draft:
     """The input as typed. The table named `job` is left unchecked, since stored values may complete it."""
 
     def __init__(self, source: Source, schema: Any, job: str, *, writes: bool = True) -> None:
-        if isinstance(source, Mapping):
-            self.text, self.folder, self.stem, taken = "", Path.cwd(), job, []
-            if function := given_function(source):
-                name = getattr(function, "__name__", type(function).__name__)
-                source = {**source, "potential": {**source["potential"], "python": name}}
-            given = source
-        else:
-            path = Path(source)
-            self.text, self.folder, self.stem = inputs.read_text(path, "input file"), path.parent, path.stem
-            given, taken = inputs.parse_toml(self.text, path), [path]
+        if isinstance(source, Mapping) and (function := given_function(source)):
+            name = getattr(function, "__name__", type(function).__name__)
+            source = {**source, "potential": {**source["potential"], "python": name}}
+        given, self.text, path = read_source(source, job)
+        self.folder, self.stem, taken = path.parent, path.stem, [path]
         self._job = job
         self.tables = inputs.normalise(given, schema)
         self.table = self.tables.pop(job, {})
@@ -73,11 +84,7 @@ class Draft:
         return path.resolve() if path.is_symlink() else path
 
     def earlier(self, read: Callable[[Path], T], overwrite: bool) -> T | None:
-        """What the output file holds, unless that is to be discarded."""
-        try:
-            return read(self.output) if self.output.exists() and not overwrite else None
-        except InputError as error:
-            raise InputError(f"{error} Choose another output.file, or replace it with --overwrite.") from error
+        return read_earlier(self.output, read, overwrite)
 
     def differences(self, molecule: Molecule, stored: Any, resolved: Any, adjustable: tuple[str, ...]) -> Iterator[str]:
         """How the `resolved` input differs from the `stored` one, which was for `molecule`."""
@@ -85,19 +92,19 @@ class Draft:
         old, new = (msgspec.to_builtins(getattr(one, self._job)) for one in (stored, resolved))
         for key in new:
             if key not in adjustable and old[key] != new[key]:
-                yield _differ(f"{self._job}.{key}", old[key], new[key])
+                yield differ(f"{self._job}.{key}", old[key], new[key])
         # Probing the surface near its minimum cannot see all that these may change.
         old, new = (one.potential.arguments for one in (stored, resolved))
         if stored.potential.python and resolved.potential.python and inputs.as_json(old) != inputs.as_json(new):
-            yield _differ("potential.arguments", old, new)
+            yield differ("potential.arguments", old, new)
 
 
 def _molecule_differences(old: Molecule, new: Molecule) -> Iterator[str]:
     if old.elements != new.elements or not np.allclose(old.masses_amu, new.masses_amu, rtol=1e-7, atol=0):
         if old.symbols != new.symbols:
-            yield _differ("the molecule", " ".join(old.symbols), " ".join(new.symbols))
+            yield differ("the molecule", " ".join(old.symbols), " ".join(new.symbols))
         else:
-            yield _differ("the list of masses", old.masses_amu.round(6).tolist(), new.masses_amu.round(6).tolist())
+            yield differ("the list of masses", old.masses_amu.round(6).tolist(), new.masses_amu.round(6).tolist())
     elif not np.allclose(old.geometry, new.geometry, rtol=0, atol=1e-4):
         yield "the geometry has changed"
 
@@ -118,6 +125,6 @@ def refuse_fewer_steps(output: Path, table: str, done: int, wanted: int) -> None
         )
 
 
-def _differ(what: str, old: Any, new: Any) -> str:
+def differ(what: str, old: Any, new: Any) -> str:
     old, new = ("not set" if value is None else value for value in (old, new))
     return f"{what} is {old} in the file and {new} in the input"

@@ -15,7 +15,6 @@ from msgspec import Meta, inspect
 
 from hpcnn.errors import InputError
 
-_LARGEST_TEXT_BYTES = 10**6
 _TYPE_NAMES = {
     "int": "a whole number",
     "float": "a number",
@@ -66,10 +65,12 @@ def _plain(value: Any) -> Any:
     return type(value).__name__ if plain is value else plain
 
 
-def read_text(path: Path, what: str) -> str:
+def read_text(path: Path, what: str, most_megabytes: int = 1) -> str:
     try:
-        if path.stat().st_size > _LARGEST_TEXT_BYTES:
-            raise InputError(f"The {what} {path} is larger than the limit of 1 MB. Is it the right file?")
+        if path.stat().st_size > most_megabytes * 10**6:
+            raise InputError(
+                f"The {what} {path} is larger than the limit of {most_megabytes} MB. Is it the right file?"
+            )
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error

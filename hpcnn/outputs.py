@@ -12,6 +12,7 @@ _JOBS = {
     "hpcnn.dmc": ("dmc.output", "report.dmc"),
     "hpcnn.isotopologues": ("dmc.isotopologues", "report.isotopologues"),
     "hpcnn.surface": ("surface.output", "report.surface"),
+    "hpcnn.ensemble": ("bootstrap.output", "report.ensemble"),
 }
 
 

@@ -13,12 +13,10 @@ from hpcnn.storage.files import File
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
-    atoms: tuple[str, ...]
-    potential: str
 
     def rows(self) -> dict[str, str]:
         """The lines of the printed table. Each job adds its own."""
-        return {"Molecule": f"{' '.join(self.atoms)} on {self.potential}"}
+        return {}
 
     def details(self) -> list[str]:
         """Lines to print below the table."""
@@ -31,10 +29,22 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
         return "\n".join([*(f"{name:<18} {text}" for name, text in self.rows().items()), *self.details(), *self.notes])
 
 
-def write_record(file: File, typed: Settings, text: str, result: Result) -> None:
-    """The input, the software and the result, as every job's output holds them."""
+class MoleculeResult(Result, frozen=True, kw_only=True):
+    atoms: tuple[str, ...]
+    potential: str
+
+    def rows(self) -> dict[str, str]:
+        return {"Molecule": f"{' '.join(self.atoms)} on {self.potential}"}
+
+
+def write_input(file: File, typed: Settings, text: str) -> None:
+    """The input and the software, as every job's output holds them."""
     packages = {name: version(name) for name in ("numpy", "numba", "h5py")}
     versions = {"hpcnn": __version__, "python": platform.python_version(), "mpi": mpi_version(), **packages}
     file.annotate("input", {"text": text, "resolved": as_json(typed)})
     file.annotate("versions", versions)
+
+
+def write_record(file: File, typed: Settings, text: str, result: Result) -> None:
+    write_input(file, typed, text)
     file.annotate("results", msgspec.to_builtins(result))

@@ -97,7 +97,7 @@ class Job:
             file.visititems(collect)
         result = hpcnn.read_result(self.output)
         keys = ("complete", "zpe_cm1", "zpe_error_cm1", "walker_steps", "snapshots")
-        return found | {key: getattr(result, key) for key in keys}
+        return found | {key: getattr(result, key, None) for key in keys}
 
 
 class Fit(Job):
@@ -107,6 +107,37 @@ class Fit(Job):
     @property
     def model(self):
         return self.folder / "job-model.h5"
+
+
+def made_up_rows(count, seed=0, noise=0.1):
+    """A cheap value `low` misses `high` by a known function of `a` and `b`, and by normal noise."""
+    random = np.random.default_rng(seed)
+    a, b, low = random.uniform(-2, 2, (3, count)).round(5)
+    exact = low + a - np.tanh(2 * b)
+    return {"name": [f"row {n}" for n in range(count)], "a": a, "b": b, "low": low, "exact": exact} | {
+        "high": random.normal(exact, noise).round(5)
+    }
+
+
+def csv_text(columns):
+    return "".join(",".join(map(str, row)) + "\n" for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+class Bootstrap(Job):
+    kind, function = "bootstrap", "train_ensemble"
+
+    def __init__(self, folder, rows=120):
+        self.folder, self.input, self.output, self.table = (
+            folder,
+            *(folder / f"job.{end}" for end in ("toml", "h5", "csv")),
+        )
+        self.tables = {
+            "table": {"file": "job.csv", "features": ["a", "b"], "baseline": "low", "target": "high"},
+            "bootstrap": {"replicas": 10, "folds": 4, "hidden": 3, "seed": 1},
+            "output": {},
+        }
+        self.table.write_text(csv_text(made_up_rows(rows)))
+        self.set()
 
 
 def finish(process):

@@ -14,7 +14,7 @@ from hpcnn.molecule import read_xyz
 from hpcnn.potentials.model import PAPER_TRANSFORM, Transform
 from hpcnn.potentials.network import network_potential
 from tests import reference
-from tests.jobs import EXACT_H2O_SHIFT, EXACT_ZPE, ROOT, Fit, Job
+from tests.jobs import EXACT_H2O_SHIFT, EXACT_ZPE, ROOT, Bootstrap, Fit, Job
 from tests.reference import CM1
 
 pytestmark = pytest.mark.skipif("not config.getoption('--gpu')", reason="needs --gpu")
@@ -208,3 +208,12 @@ def test_sanitizer_is_clean(job, tool, weighting, preamble):
     assert done.returncode == 0 and " 0 errors" in done.stdout.replace("(", " "), done.stdout[-3000:] + done.stderr
 
     assert hpcnn.read_result(job.output).device == "gpu"
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_replicas_agree_with_the_cpu(tmp_path, preset):
+    job, spreads = Bootstrap(tmp_path).set(preset=preset, replicas=40), []
+    for device in ("cpu", "gpu"):
+        assert job.set(device=device).run(overwrite=True).device == device
+        spreads.append(np.array([one.spread for one in hpcnn.predict_table(job.output, job.table)]))
+    assert np.median(np.abs(spreads[1] / spreads[0] - 1)) < (0.05 if preset == "paper" else 1e-6)

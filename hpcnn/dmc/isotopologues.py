@@ -17,13 +17,13 @@ from hpcnn.dmc.settings import DmcInput
 from hpcnn.draft import Draft, refuse_differences
 from hpcnn.errors import InputError
 from hpcnn.molecule import substituted
-from hpcnn.results import Result, write_record
+from hpcnn.results import MoleculeResult, write_record
 from hpcnn.storage.files import Format, reading, writing
 
 OUTPUT = Format("hpcnn.isotopologues", 1, "the output of an hpcnn job on a list of isotopologues")
 
 
-class IsotopologueResult(Result, frozen=True, kw_only=True):
+class IsotopologueResult(MoleculeResult, frozen=True, kw_only=True):
     """The four lists run in parallel. An isotopologue that has not started has None for its result."""
 
     complete: bool = False

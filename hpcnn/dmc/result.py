@@ -2,7 +2,7 @@
 
 import math
 
-from hpcnn.results import Result
+from hpcnn.results import MoleculeResult
 
 
 def with_error(value: float, error: float | None) -> str:
@@ -11,7 +11,7 @@ def with_error(value: float, error: float | None) -> str:
     return f"{value:.{digits}f}{'' if error is None else f' +/- {error:.{digits}f}'}"
 
 
-class DmcResult(Result, frozen=True, kw_only=True):
+class DmcResult(MoleculeResult, frozen=True, kw_only=True):
     """Energies are above the potential's minimum. They are None until the job is complete."""
 
     complete: bool = False

@@ -12,7 +12,8 @@ from hpcnn.heat.record import Record, Species
 from hpcnn.molecule import atomic_numbers
 from hpcnn.units import ANGSTROM_PER_BOHR
 
-_SMALL_GAP_HARTREE = 0.055  # in GFN2-xTB; with a larger one, a closed shell is the ground state
+_SMALL_GAP = 0.035  # hartree, in GFN2-xTB
+_LOW_VALENCE = {"C": 2.7, "N": 1.8}  # as in carbenes and nitrenes
 _BROKEN, _FORMED = 1.45, 1.12  # times the summed covalent radii
 _SMALLEST_ORDER = 0.01
 
@@ -31,19 +32,27 @@ def calculate(species: Species) -> Record:
     starts = [start / ANGSTROM_PER_BOHR for start in starts]
     lowest = species.multiplicity or 1 + int(atomic_numbers(species.elements).sum()) % 2
     found = _lowest_minimum(species, starts, lowest)
-    records = [_record(species, found, lowest)]
-    if not species.multiplicity and _may_have_more_spin(species, lowest, found.gap_hartree):
-        records.append(_record(species, _lowest_minimum(species, starts, lowest + 2), lowest + 2))
-    return min(records, key=lambda record: record.b3lyp_hartree[-1])
+    record = _record(species, found, lowest)
+    if species.multiplicity or not _may_have_more_spin(species, record, found.gap_hartree):
+        return record
+    try:
+        found = _lowest_minimum(species, starts, lowest + 2)
+    except InputError:  # with more spin, it is no longer this molecule
+        return record
+    return min(record, _record(species, found, lowest + 2), key=lambda one: one.b3lyp_hartree[-1])
 
 
-def _may_have_more_spin(species: Species, multiplicity: int, gap_hartree: float) -> bool:
+def _may_have_more_spin(species: Species, record: Record, gap_hartree: float) -> bool:
     unpaired = sum(atom.GetNumRadicalElectrons() for atom in Chem.MolFromSmiles(species.smiles).GetAtoms())
-    return unpaired > multiplicity or (multiplicity == 1 and gap_hartree < _SMALL_GAP_HARTREE)
+    valences = zip(record.elements, record.order_matrix().sum(axis=0), strict=True)
+    is_deficient = any(valence < _LOW_VALENCE.get(element, 0) for element, valence in valences)
+    return unpaired > record.multiplicity or is_deficient or (record.multiplicity == 1 and gap_hartree < _SMALL_GAP)
 
 
 def _lowest_minimum(species: Species, starts: list[np.ndarray], multiplicity: int) -> _Minimum:
     elements, xtb = species.elements, structure.Xtb(species.elements, starts[0], multiplicity)
+    if species.level == "fixed":
+        return _Minimum(starts[0], np.empty(0), xtb.slope(starts[0])[0], xtb.gap_hartree())
     relaxed, problems = [], []
     for start in starts:
         try:
@@ -72,7 +81,9 @@ def _check_identity(species: Species, geometry: np.ndarray) -> None:
     broken, formed = wanted & ~bonds(elements, geometry, _BROKEN), bonds(elements, geometry, _FORMED) & ~wanted
     for changed, verb in ((broken, "broke"), (formed, "formed")):
         for first, second in np.argwhere(changed):
-            raise InputError(f"it became another molecule as it relaxed: a {elements[first]}-{elements[second]} bond {verb}")
+            raise InputError(
+                f"it became another molecule as it relaxed: a {elements[first]}-{elements[second]} bond {verb}"
+            )
     if species.smiles:
         found, conformer = Chem.Mol(asked), Chem.Conformer(len(elements))
         conformer.SetPositions(geometry * ANGSTROM_PER_BOHR)

@@ -1,5 +1,6 @@
 """A molecule as it was asked for, and all that is computed for it. Neither needs a chemistry package."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -7,20 +8,24 @@ import numpy as np
 
 ELEMENTS = ("H", "C", "N", "O", "F", "S", "Cl")
 BASIS_SETS = ("6-311+G(d,p)", "6-311+G(3df,2p)")
-Level = Literal["xtb", "b3lyp"]  # of a geometry and its frequencies
+RECIPE_VERSION = 1  # names the cache; raise it with any change to what a record would hold
+Level = Literal["xtb", "b3lyp", "fixed"]  # of a geometry and its frequencies; a log's are fixed
 Points = tuple[tuple[float, float, float], ...]
 
 
+def basis_functions(elements: Iterable[str]) -> int:
+    """In the large basis."""
+    return sum({"H": 9, "S": 47, "Cl": 47}.get(element, 39) for element in elements)
+
+
 class Species(msgspec.Struct, frozen=True, kw_only=True):
-    """Either a SMILES, or a structure. A log adds its energy and frequencies, if they are at the paper's level."""
+    """Either a SMILES, or a structure."""
 
     smiles: str = ""  # canonical
     elements: tuple[str, ...]
     angstrom: Points = ()
     multiplicity: int | None = None
     level: Level = "xtb"
-    logged_hartree: float | None = None
-    logged_cm1: tuple[float, ...] | None = None
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

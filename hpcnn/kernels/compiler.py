@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import platform
 import sys
 from collections.abc import Callable
@@ -14,6 +13,8 @@ import llvmlite.binding
 import numba
 from numba.core import event
 from numba.extending import register_jitable
+
+from hpcnn.storage.cache import cache_subfolder
 
 # One number per walker: a scalar on CUDA, a vector of lanes on the CPU.
 Value: TypeAlias = Any
@@ -106,10 +107,4 @@ def cache_folder() -> Path | None:
     for package in _COMPILED_PACKAGES:
         for source in sorted((Path(__file__).parents[1] / package).glob("*.py")):
             digest.update(source.read_bytes())
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("HPCNN_CACHE") or Path(user_cache, "hpcnn"), digest.hexdigest()[:20])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder if os.access(folder, os.W_OK) else None
+    return cache_subfolder(digest.hexdigest()[:20])

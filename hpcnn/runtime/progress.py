@@ -46,10 +46,11 @@ class Progress:
         with self._bar or nullcontext():
             yield
 
-    def update(self, done: int, status: str) -> None:
+    def update(self, done: int, status: str, count: str = "") -> None:
+        """`count` says how far the job is, where that is not a number of steps."""
         elapsed = time.monotonic() - self._started
         left = timedelta(seconds=round(elapsed * (self._total - done) / (done - self._first)))
-        line = f"step {done:,} of {self._total:,}  {status}  {left} left"
+        line = "  ".join(filter(None, [count or f"step {done:,} of {self._total:,}", status, f"{left} left"]))
         if self._bar:
             self._bar.update(self._task, completed=done, description=line, refresh=True)
         elif elapsed >= self._next_line:

@@ -24,7 +24,7 @@ _POLLING_SECONDS = 0.01
 
 
 class Ranks:
-    """Every method is collective: all the ranks call it, in the same order."""
+    """Every method but `send`, `receive` and `sender` is collective: all the ranks call it, in the same order."""
 
     def __init__(self, communicator: Any = None) -> None:
         self._mpi = communicator
@@ -47,6 +47,21 @@ class Ranks:
             self._mpi.Allgather(row, rows)
         else:
             rows[0] = row
+
+    def send(self, value: Any, rank: int) -> None:
+        self._mpi.send(value, dest=rank)
+
+    def receive(self, rank: int) -> Any:
+        return self._mpi.recv(source=rank)
+
+    def sender(self) -> int | None:
+        """A rank whose message is waiting, if any."""
+        if self.size == 1:
+            return None
+        from mpi4py import MPI
+
+        status = MPI.Status()
+        return status.source if self._mpi.iprobe(status=status) else None
 
     def exchange(self, outgoing: Mapping[int, np.ndarray], incoming: Mapping[int, np.ndarray]) -> None:
         """Send and fill contiguous arrays, keyed by the other rank."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from hpcnn.results import Result
+from hpcnn.results import MoleculeResult
 
 
 class Level(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class Level(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class LevelsResult(Result, frozen=True, kw_only=True):
+class LevelsResult(MoleculeResult, frozen=True, kw_only=True):
     linear: bool
     modes: tuple[str, ...]  # what each of a level's quanta counts
     basis_sizes: tuple[int, int]

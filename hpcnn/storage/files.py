@@ -39,20 +39,29 @@ class File:
     def read(self, name: str, rows: Any = ()) -> np.ndarray:
         return self._handle[name][rows]
 
-    def reserve(self, name: str, shape: tuple[int, ...], dtype: Any, unit: str = "") -> Any:
+    def read_any(self, name: str) -> Any:
+        """An array, or a list if it holds text."""
+        dataset = self._handle[name]
+        return dataset.asstr()[()].tolist() if h5py.check_string_dtype(dataset.dtype) else dataset[()]
+
+    def write_texts(self, name: str, texts: list[str]) -> None:
+        self._handle.create_dataset(name, data=texts, shape=len(texts), dtype=h5py.string_dtype())
+
+    def reserve(self, name: str, shape: tuple[int, ...], dtype: Any, unit: str = "", compress: bool = False) -> Any:
         """A new array, to be filled by slices along its first axis."""
         chunks, room = [], _CHUNK_BYTES // np.dtype(dtype).itemsize
         for length in reversed(shape):
             chunks.append(max(1, min(length, room)))
             room //= chunks[-1]
         checked = {"chunks": tuple(reversed(chunks)), "fletcher32": True} if shape and all(shape) else {}
-        dataset = self._handle.create_dataset(name, shape, dtype, **checked)
+        packed = {"compression": "gzip"} if compress and checked else {}
+        dataset = self._handle.create_dataset(name, shape, dtype, **checked, **packed)
         if unit:
             dataset.attrs["unit"] = unit
         return dataset
 
-    def write(self, name: str, array: np.ndarray, unit: str = "") -> None:
-        self.reserve(name, array.shape, array.dtype, unit)[...] = array
+    def write(self, name: str, array: np.ndarray, unit: str = "", compress: bool = False) -> None:
+        self.reserve(name, array.shape, array.dtype, unit, compress)[...] = array
 
     def attributes(self, group: str) -> dict[str, Any]:
         stored = self._handle[group].attrs.items()

@@ -13,7 +13,7 @@ from hpcnn.dmc.system import System
 from hpcnn.inputs import expand_home
 from hpcnn.potentials.descriptors import Descriptor
 from hpcnn.potentials.model import read_descriptor, write_descriptor
-from hpcnn.results import Result, write_record
+from hpcnn.results import MoleculeResult, write_record
 from hpcnn.storage.files import Format, reading, writing
 from hpcnn.surface.claim import Claim
 from hpcnn.surface.samples import Samples, no_samples
@@ -24,7 +24,7 @@ _SETS = ("sampled", "hunted", "validation", "test", "source_holes")
 _UNITS = {"geometries": "bohr", "energies": "hartree"}
 
 
-class SurfaceResult(Result, frozen=True, kw_only=True):
+class SurfaceResult(MoleculeResult, frozen=True, kw_only=True):
     """The errors are None until the job is complete."""
 
     complete: bool = False

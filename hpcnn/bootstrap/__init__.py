@@ -1,0 +1,1 @@
+"""Bootstrap ensembles that correct a computed property, with calibrated error bars."""
