@@ -19,9 +19,12 @@ def command(folder, potential, geometry=INPUTS / "h2o.xyz", ranks=1, **dmc):
     lines = [f"{table}.{key} = {json.dumps(value)}" for table, keys in tables.items() for key, value in keys.items()]
     path = Path(folder, "job.toml")
     path.write_text("\n".join(lines))
+    return [*launcher(ranks), sys.executable, "-m", "hpcnn.dmc", str(path), "--overwrite", "--json"]
+
+
+def launcher(ranks):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
-    launcher = [mpiexec, "-n", str(ranks)] if ranks > 1 else []
-    return [*launcher, sys.executable, "-m", "hpcnn.dmc", str(path), "--overwrite", "--json"]
+    return [mpiexec, "-n", str(ranks)] if ranks > 1 else []
 
 
 def run(*arguments, **keys):

@@ -91,7 +91,7 @@ class Job:
 
         def collect(name, item):
             if isinstance(item, h5py.Dataset):
-                found[name] = np.asarray(item).tobytes()
+                found[name] = item[()].tolist() if item.dtype.hasobject else np.asarray(item).tobytes()
 
         with h5py.File(self.output) as file:
             file.visititems(collect)

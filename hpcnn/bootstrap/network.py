@@ -44,7 +44,7 @@ class Network:
         inputs, outputs = _scaled(np.column_stack([x, y]), self.low, self.high)
         starts = np.array([_nguyen_widrow(x.shape[1], _hidden(self.weights, inputs), random) for random in randoms])
         inputs = np.ascontiguousarray(inputs[:, samples].swapaxes(0, 1))
-        return on_host(fit(*map(xp.asarray, (starts, inputs, outputs[samples])), xp)[0])
+        return on_host(fit(xp.asarray(starts), xp.asarray(inputs), xp.asarray(outputs[samples]), xp)[0])
 
     def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and their standard deviations before any calibration."""

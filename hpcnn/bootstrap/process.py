@@ -17,7 +17,7 @@ from hpcnn.kernels.arrays import on_host
 _SQUARED_WIDTHS = (0.25, 1.0, 4.0, 16.0)  # where the rows' mean squared distance from their centre is 1
 _FREEDOM = 4.0  # of the noise's Student t, under which one wrong measurement does little harm
 _ROUNDS, _NOISE_ROUNDS = 30, 4
-_MOST_TUNING_ROWS, _LEAST_NOISE = 1000, 1e-8
+_MOST_TUNING_ROWS, _LEAST_VARIANCE, _OFFSET_VARIANCE = 1000, 1e-8, 1.0
 _ROWS_AT_ONCE = 1000
 
 
@@ -26,24 +26,28 @@ class Process:
     x: np.ndarray
     y: np.ndarray
     families: np.ndarray  # of the columns
-    variances: np.ndarray  # of the kernels, then of two kinds of noise, for y scaled to a spread of 1
+    noisy: np.ndarray  # the columns whose size may add to the noise
+    variances: np.ndarray  # of the kernels, for y scaled to a spread of 1
+    noise_variances: np.ndarray
     inflation: np.ndarray  # of each training row's noise
 
     @classmethod
-    def train(cls, x: np.ndarray, y: np.ndarray, families: np.ndarray, random: np.random.Generator) -> "Process":
-        space, scaled = _Space(x, families), (y - y.mean()) / _spread(y)
+    def train(
+        cls, x: np.ndarray, y: np.ndarray, families: np.ndarray, noisy: np.ndarray, random: np.random.Generator
+    ) -> "Process":
+        space, scaled = _Space(x, families, noisy), (y - y.mean()) / _spread(y)
         tuning = np.sort(random.permutation(len(y))[:_MOST_TUNING_ROWS])
-        variances, inflation = _maximise_evidence(space, x[tuning], scaled[tuning])
+        variances, noise_variances, inflation = _maximise_evidence(space, x[tuning], scaled[tuning])
         if len(tuning) < len(y):
             prior, inflation = space.covariance(x, x, variances), np.ones(len(y))
-            noise = variances[-2:] @ space.noises(x)
+            noise = noise_variances @ space.noises(x)
             for _ in range(_NOISE_ROUNDS):
                 inflation = _inflation(_inverse(prior + np.diag(noise * inflation)), scaled, noise, inflation)
-        return cls(x, y, families, variances, inflation)
+        return cls(x, y, families, noisy, variances, noise_variances, inflation)
 
     @cached_property
     def _space(self) -> "_Space":
-        return _Space(self.x, self.families)
+        return _Space(self.x, self.families, self.noisy)
 
     @cached_property
     def _prior(self) -> np.ndarray:
@@ -51,7 +55,7 @@ class Process:
 
     @cached_property
     def _noise(self) -> np.ndarray:
-        return self.variances[-2:] @ self._space.noises(self.x) * self.inflation
+        return self.noise_variances @ self._space.noises(self.x) * self.inflation
 
     def replicas(
         self, x: np.ndarray, y: np.ndarray, samples: np.ndarray, randoms: Sequence[Any], xp: Any
@@ -72,9 +76,8 @@ class Process:
             cross = linalg.solve_triangular(root, cross, lower=True)
             values.append(self.y.mean() + whitened @ cross)
             own = self._space.covariance(part, part, self.variances).diagonal()
-            variances.append(
-                np.maximum(own - (cross * cross).sum(axis=0), 0) + self.variances[-2:] @ self._space.noises(part)
-            )
+            noise = self.noise_variances @ self._space.noises(part)
+            variances.append(np.maximum(own - (cross * cross).sum(axis=0), 0) + noise)
         return np.concatenate(values), _spread(self.y) * np.sqrt(np.concatenate(variances))
 
     def predict_replicas(self, replicas: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -88,7 +91,9 @@ class Process:
 class _Space:
     """Centres the features, and scales each family as a whole, so that counts within one stay comparable."""
 
-    def __init__(self, x: np.ndarray, families: np.ndarray) -> None:
+    def __init__(self, x: np.ndarray, families: np.ndarray, noisy: np.ndarray) -> None:
+        self._noisy, self._typical = noisy, np.abs(x[:, noisy]).mean(axis=0)
+        self._typical[self._typical == 0] = np.inf
         self._centre, self._families = x.mean(axis=0), [families == one for one in np.unique(families)]
         self._scale = np.sqrt(np.bincount(families, np.where(np.ptp(x, axis=0) > 0, x.var(axis=0), 0)))[families]
         self._scale[self._scale == 0] = np.inf
@@ -102,7 +107,6 @@ class _Space:
     def kernels(self, x: np.ndarray, other: np.ndarray) -> Iterator[np.ndarray]:
         left, right = self._scaled(x), self._scaled(other)
         distances = self._remoteness(x)[:, None] + self._remoteness(other)
-        yield np.ones_like(distances)
         for columns in self._families:
             yield (products := left[:, columns] @ right[:, columns].T)
             distances -= 2 / len(self._families) * products
@@ -110,11 +114,12 @@ class _Space:
             yield np.exp(-np.minimum(distances / (2 * width), 100))
 
     def covariance(self, x: np.ndarray, other: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        return sum(variance * kernel for variance, kernel in zip(variances[:-2], self.kernels(x, other), strict=True))
+        terms = (variance * kernel for variance, kernel in zip(variances, self.kernels(x, other), strict=True))
+        return sum(terms, np.array(_OFFSET_VARIANCE))
 
     def noises(self, x: np.ndarray) -> np.ndarray:
-        """One kind is the same for all rows, and the other grows with their distance from the centre."""
-        return np.array([np.ones(len(x)), self._remoteness(x)])
+        """One kind is the same for all rows, one grows away from the centre, and one with each noisy column."""
+        return np.array([np.ones(len(x)), self._remoteness(x), *(np.abs(x[:, self._noisy]) / self._typical).T])
 
 
 def _spread(y: np.ndarray) -> float:
@@ -126,23 +131,24 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
     return lower + np.tril(lower, -1).T
 
 
-def _maximise_evidence(space: _Space, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _maximise_evidence(space: _Space, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """MacKay's fixed point: each variance is scaled by the fit that it gives, over the freedom that it uses."""
-    kernels, noises, inflation = (
-        np.array([one.ravel() for one in space.kernels(x, x)]),
-        space.noises(x),
-        np.ones(len(y)),
-    )
-    variances = np.concatenate([np.full(len(kernels), 1 / len(kernels)), [0.05, 0.01]])
+    kernels, noises = np.array([one.ravel() for one in space.kernels(x, x)]), space.noises(x)
+    variances, noise_variances = np.full(len(kernels), 1 / len(kernels)), np.full(len(noises), 0.05 / len(noises))
+    inflation = np.ones(len(y))
     for _ in range(_ROUNDS):
-        noise = variances[-2:] @ noises
-        inverse = _inverse((variances[:-2] @ kernels).reshape(len(y), -1) + np.diag(noise * inflation))
+        noise = noise_variances @ noises
+        inverse = _inverse(_OFFSET_VARIANCE + (variances @ kernels).reshape(len(y), -1) + np.diag(noise * inflation))
         pull = inverse @ y
-        fit = np.concatenate([kernels @ np.outer(pull, pull).ravel(), noises @ (inflation * pull * pull)])
-        freedom = np.concatenate([kernels @ inverse.ravel(), noises @ (inflation * inverse.diagonal())])
+        variances = _rescaled(variances, kernels, np.outer(pull, pull).ravel(), inverse.ravel())
+        noise_variances = _rescaled(noise_variances, noises * inflation, pull * pull, inverse.diagonal())
         inflation = _inflation(inverse, y, noise, inflation)
-        variances = np.clip(variances * np.clip(fit / np.maximum(freedom, 1e-300), 0.1, 10), _LEAST_NOISE, 1e3)
-    return variances, inflation
+    return variances, noise_variances, inflation
+
+
+def _rescaled(variances: np.ndarray, terms: np.ndarray, fit: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    factors = np.clip(terms @ fit / np.maximum(terms @ freedom, 1e-100), 0.1, 10)
+    return np.clip(variances * factors, _LEAST_VARIANCE, 1e3)
 
 
 def _inflation(inverse: np.ndarray, y: np.ndarray, noise: np.ndarray, inflation: np.ndarray) -> np.ndarray:

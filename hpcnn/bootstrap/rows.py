@@ -77,7 +77,7 @@ def rows_of(table: Table, settings: TableSettings) -> Rows:
         raise InputError(
             f"The target, {target_name}, is also a feature or the baseline, so nothing would be predicted."
         )
-    for key in ("domain", "boundary"):
+    for key in ("domain", "boundary", "noise"):
         for pattern in getattr(settings, key) or ():
             if not picked(columns, (pattern,)).any():
                 raise InputError(f"table.{key} has {pattern!r}, which is not among the features.")

@@ -24,6 +24,7 @@ class TableSettings(Settings, frozen=True, kw_only=True):
     baseline: Name | None = None
     name: Name | None = None  # by default "name", if there is such a column
     uncertainty: Name | None = None  # of the target
+    noise: Names = ()  # features with whose size the scatter may grow
     reported: Names = ()  # conflicting measurements; a row that has any is kept out of the training
     groups: Names = ()  # for the report's tables
     domain: Names | None = None  # the features whose ranges bound the training domain; by default all

@@ -120,11 +120,12 @@ class Trainer:
         settings, (x, y) = self._ensemble.input, self._ensemble.examples(rows)
         if settings.bootstrap.preset == "paper":
             return Network.train(x, y, hidden or settings.bootstrap.hidden, _random(settings, *task))
-        return Process.train(x, y, self._families, _random(settings, *task))
+        return Process.train(x, y, *self._roles, _random(settings, *task))
 
     @cached_property
-    def _families(self) -> np.ndarray:
-        return families(self._ensemble.rows.columns, self._ensemble.input.table.features)
+    def _roles(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, settings = self._ensemble.rows, self._ensemble.input.table
+        return families(rows.columns, settings.features), np.flatnonzero(rows.selected(settings.noise))
 
     def _predict(self, learner: Learner, rows: np.ndarray) -> np.ndarray:
         value, scale = learner.predict(self._ensemble.rows.features[rows])

@@ -15,6 +15,7 @@ FUNCTIONAL, FITTING_BASIS = "b3lypg", "def2-universal-jkfit"  # Gaussian's B3LYP
 _SMALLEST_OVERLAP = 1e-6
 # Rounding is magnified in nearly dependent functions. This lifts them clear of the occupied levels.
 _GUARD_HARTREE = 3e-5
+_DAMPING = 2e-5  # and this keeps it out of the fitted densities
 _TOLERANCE_HARTREE_AN_ORBITAL, _MOST_CYCLES = 1e-6, 25
 _GRID_BLOCK, _FITTING_BLOCK = 512, 32
 _LARGEST_IN_MEMORY = 2**32
@@ -72,7 +73,7 @@ class _FittedRepulsion:
 
     def __init__(self, molecule: gto.Mole) -> None:
         fitting = df.make_auxmol(molecule, FITTING_BASIS)
-        self._metric = linalg.cho_factor(fitting.intor_symmetric("int2c2e"))
+        self._metric = linalg.cho_factor(fitting.intor_symmetric("int2c2e") + _DAMPING * np.eye(fitting.nao))
         self._share = dft.libxc.hybrid_coeff(FUNCTIONAL)
         self._integrals = _storage(molecule.nao, fitting.nao, molecule.nao)
         shells, starts = molecule.nbas, fitting.ao_loc
@@ -85,7 +86,9 @@ class _FittedRepulsion:
                 self._integrals[:, index] = lib.unpack_tril(triangle)
 
     def _fit(self, values: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve(self._metric, values, check_finite=False)
+        """The second solution takes the damping out again, except where the metric is nearly singular."""
+        first = linalg.cho_solve(self._metric, values, check_finite=False)
+        return first + _DAMPING * linalg.cho_solve(self._metric, first, check_finite=False)
 
     def matrix(self, orbitals: np.ndarray) -> np.ndarray:
         """Coulomb repulsion alone."""

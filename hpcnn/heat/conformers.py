@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom, rdForceFieldHelpers, rdMolTransforms
+from scipy import optimize
+from scipy.spatial.distance import pdist, squareform
 
 from hpcnn.errors import InputError
 
@@ -24,7 +26,8 @@ def candidates(smiles: str) -> list[np.ndarray]:
     molecule = with_hydrogens(smiles)
     rotors, starts = molecule.GetSubstructMatches(_ROTOR), _embedded(molecule)
     if (relax := _relaxer(molecule)) is None:
-        return starts[: 2 * _KEPT]
+        is_crowded = any(atom.GetDegree() > 4 for atom in molecule.GetAtoms())
+        return [_spread_out(molecule, start) if is_crowded else start for start in starts[: 2 * _KEPT]]
     found = [relax(start) for start in starts]
     # Random starts rarely find the straight chain of a long molecule, but turning one bond at a time does.
     best, energy = min(found, key=_energy), np.inf
@@ -48,7 +51,7 @@ def _embedded(molecule: Chem.Mol) -> list[np.ndarray]:
     floppy = sum(bond.IsInRing() and not bond.GetIsAromatic() for bond in molecule.GetBonds())
     open_centres = sum(one.specified == Chem.StereoSpecified.Unspecified for one in Chem.FindPotentialStereo(molecule))
     count = 6 + len(molecule.GetSubstructMatches(_ROTOR)) + 2 * floppy + 6 * open_centres
-    options = rdDistGeom.ETKDGv3()
+    options: Any = rdDistGeom.ETKDGv3()
     options.randomSeed, options.useSmallRingTorsions = 1, True
     for options.useRandomCoords in (False, True):
         if rdDistGeom.EmbedMultipleConfs(molecule, count, options):
@@ -56,8 +59,20 @@ def _embedded(molecule: Chem.Mol) -> list[np.ndarray]:
     raise InputError("RDKit cannot build a structure for it. Give one as an XYZ file")
 
 
+def _spread_out(molecule: Chem.Mol, start: np.ndarray) -> np.ndarray:
+    """RDKit piles up the neighbours of an atom that has five or six. Here they repel each other."""
+    bonded = squareform(Chem.GetAdjacencyMatrix(molecule)) > 0
+    lengths = pdist(start)[bonded]
+
+    def strain(flat: np.ndarray) -> float:
+        distances = pdist(flat.reshape(-1, 3))
+        return 100 * np.square(distances[bonded] - lengths).sum() + (1 / distances[~bonded]).sum()
+
+    return optimize.minimize(strain, start.ravel()).x.reshape(-1, 3)
+
+
 def _relaxer(molecule: Chem.Mol) -> Callable[[np.ndarray], Conformer] | None:
-    """None for radicals, which the force field would take for other molecules, and where it has no parameters."""
+    """None where the force field has no parameters, and for small radicals, which it takes for other molecules."""
     typed = Chem.Mol(molecule)  # typing changes the aromaticity
     properties = rdForceFieldHelpers.MMFFGetMoleculeProperties(typed)
     if properties is None or (any(atom.GetNumRadicalElectrons() for atom in molecule.GetAtoms()) and _is_small(typed)):

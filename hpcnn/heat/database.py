@@ -1,5 +1,6 @@
 """The shipped database: measured heats of formation, and the record that hpcnn computed for each molecule."""
 
+import csv
 import functools
 import gzip
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,8 +28,14 @@ def records() -> dict[str, Record]:
     return dict(decoder.decode_lines(gzip.decompress(RECORDS.read_bytes())))
 
 
-def encode_records(found: Iterable[tuple[str, Record]]) -> bytes:
-    return gzip.compress(msgspec.json.Encoder().encode_lines(found), mtime=0)
+def write(outcomes: Iterable[tuple[str, str, Record | str]]) -> None:
+    """Takes each molecule's name and SMILES, with its record or the reason why it has none."""
+    rows = list(outcomes)
+    lines = msgspec.json.Encoder().encode_lines([row[1:] for row in rows if isinstance(row[2], Record)])
+    RECORDS.write_bytes(gzip.compress(lines, mtime=0))
+    with LEFT_OUT.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("name", "smiles", "reason"), *(row for row in rows if isinstance(row[2], str))])
+    records.cache_clear()
 
 
 def table(wanted: Sequence[str] = ()) -> Table:

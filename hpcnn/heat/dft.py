@@ -41,14 +41,14 @@ def converged(field: Any, density: np.ndarray | None = None) -> Any:
     return field
 
 
-def electrons(elements: Sequence[str], geometry: np.ndarray, multiplicity: int) -> Electrons:
-    """The small basis comes first, and gives the large one its start."""
+def electrons(elements: Sequence[str], geometry: np.ndarray, multiplicity: int, *, fast: bool = True) -> Electrons:
+    """The small basis comes first, and gives the large one its start. PySCF's own solver is the fallback."""
     molecules = [build(elements, geometry, multiplicity, basis) for basis in BASIS_SETS]
     grid, energies = solver(molecules[0]).grids.build(), []
     spins: list[np.ndarray] = []  # the occupied orbitals of each
     for molecule in molecules:
         spins = [scf.addons.project_mo_nr2nr(molecules[0], one, molecule) for one in spins]
-        if multiplicity == 1 and (solution := closed_shell.solve(molecule, grid, *spins[:1])):
+        if fast and multiplicity == 1 and (solution := closed_shell.solve(molecule, grid, *spins[:1])):
             energy, spins = solution.energy, [solution.occupied] * 2
         else:
             energy, spins = _solve_slowly(molecule, spins)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -78,7 +78,7 @@ def _table(path: Path, multiplicity: int | None) -> Iterator[Entry]:
     names = table.texts("name") if table.matching("name") else all_smiles
     spins = table.numbers("multiplicity", blanks=True) if table.matching("multiplicity") else [np.nan] * len(names)
     for name, smiles, spin, values, place in zip(names, all_smiles, spins, reported, table.places, strict=True):
-        stated = multiplicity if np.isnan(spin) else int(spin) if spin % 1 == 0 else spin
+        stated: Any = multiplicity if np.isnan(spin) else int(spin) if spin % 1 == 0 else spin
         entry = _entry(name or smiles or place, partial(checks.from_smiles, smiles, stated))
         failure = entry.failure and f"{entry.failure} ({path}, {place.partition(' (')[0]})"
         yield replace(entry, failure=failure, reported=tuple(values[np.isfinite(values)].tolist()))

@@ -55,7 +55,8 @@ def predict_heats(
     """Each molecule is a SMILES or a file. Under a launcher, every rank calls this and gets the list."""
     ranks = ranks or world()
     given = [molecules] if isinstance(molecules, str | Path) else list(molecules)
-    models, entries = [], []
+    models: list[Published | Trained] = []  # these two are filled on rank 0 alone
+    entries: list[Entry] = []
 
     def read() -> None:
         from hpcnn.heat.entries import read_entries

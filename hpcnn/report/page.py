@@ -61,11 +61,11 @@ class Page:
         self._body.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
 
     @contextmanager
-    def figure(self, caption: str, *, wide: bool = False) -> Iterator[Axes]:
+    def figure(self, caption: str, *, wide: bool = False, projection: str | None = None) -> Iterator[Axes]:
         """Adds what is drawn on the axes. Two figures share a line unless they are wide."""
         with matplotlib.style.context(["default", _PLOT_STYLE]):
             figure = Figure(figsize=(9.6, 3.0) if wide else (4.8, 3.2), layout="constrained")
-            yield figure.add_subplot()
+            yield figure.add_subplot(projection=projection)
             image = io.BytesIO()
             figure.savefig(image, format="svg", metadata={"Date": None})
         # As an image, so that the names inside one figure cannot clash with another's.
