@@ -1,7 +1,7 @@
 # Everything is installed into .venv, MPI included.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 RANKS ?= 2
-CUDA ?= 12
+CUDA ?= 13
 BIN := .venv/bin
 # The tests start more ranks than a small machine has cores.
 YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +13,6 @@ from hpcnn.errors import InputError
 from hpcnn.molecule import Molecule, load_molecule
 
 Source = str | Path | Mapping[str, Any]
-T = TypeVar("T")
 
 
 def given_function(source: Source) -> Callable[..., Any] | None:
@@ -31,7 +30,7 @@ def read_source(source: Source, job: str) -> tuple[Mapping[str, Any], str, Path]
     return inputs.parse_toml(text, path), text, path
 
 
-def read_earlier(output: Path, read: Callable[[Path], T], overwrite: bool) -> T | None:
+def read_earlier[T](output: Path, read: Callable[[Path], T], overwrite: bool) -> T | None:
     """What the output file holds, unless that is to be discarded."""
     try:
         return read(output) if output.exists() and not overwrite else None
@@ -83,7 +82,7 @@ class Draft:
         self._taken.append(path.resolve())
         return path.resolve() if path.is_symlink() else path
 
-    def earlier(self, read: Callable[[Path], T], overwrite: bool) -> T | None:
+    def earlier[T](self, read: Callable[[Path], T], overwrite: bool) -> T | None:
         return read_earlier(self.output, read, overwrite)
 
     def differences(self, molecule: Molecule, stored: Any, resolved: Any, adjustable: tuple[str, ...]) -> Iterator[str]:

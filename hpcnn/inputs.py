@@ -8,7 +8,7 @@ import secrets
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, inspect
@@ -35,7 +35,6 @@ class OutputSettings(Settings, frozen=True):
 
 
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-S = TypeVar("S", bound=Settings)
 
 
 def random_seed() -> int:
@@ -100,7 +99,7 @@ def normalise(given: Mapping[str, Any], schema: type[Settings]) -> dict[str, Any
     return _normalise(given, inspect.type_info(schema), "", dict(_all_keys(inspect.type_info(schema), "")))
 
 
-def convert(tables: Mapping[str, Any], schema: type[S]) -> S:
+def convert[S: Settings](tables: Mapping[str, Any], schema: type[S]) -> S:
     """Check the types and ranges of what `normalise` gave. A count may be written as 1e6."""
     try:
         return msgspec.convert(tables, schema, strict=False)

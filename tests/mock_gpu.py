@@ -141,6 +141,8 @@ def compile_only():
 
     device = SimpleNamespace(compute_capability=capability)
     mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device).start()
+    # This would ask PyTorch's NVRTC 13, which has dropped sm_70. The kernels go through NVVM 12.
+    mock.patch("numba.cuda.cudadrv.nvrtc.get_supported_ccs", return_value=[capability]).start()
     install(launch)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import llvmlite.binding
 import numba
@@ -17,13 +17,12 @@ from numba.extending import register_jitable
 from hpcnn.storage.cache import cache_subfolder
 
 # One number per walker: a scalar on CUDA, a vector of lanes on the CPU.
-Value: TypeAlias = Any
+type Value = Any
 # Indexable storage with one Value per row, such as a walker's coordinates.
-Column: TypeAlias = Any
+type Column = Any
 # Indexable storage shared by all walkers, such as a network's weights.
-Table: TypeAlias = Any
+type Table = Any
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they need no reference counting.
 OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -32,12 +31,12 @@ INLINED = {**OPTIONS, "forceinline": True}
 _COMPILED_PACKAGES = ("kernels", "potentials", "dmc")
 
 
-def physics(function: Function) -> Function:
+def physics[Function: Callable[..., Any]](function: Function) -> Function:
     """Let CPU and CUDA kernels call a plain Python function, inlined."""
     return register_jitable(**INLINED)(function)
 
 
-def kernel(function: Function, variant: str = "") -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, variant: str = "") -> Function:
     """Compile a CPU entry point on its first call, and keep the machine code on disk."""
     return cached(functools.partial(numba.njit, **OPTIONS), numba.config, function, variant)
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numba_cuda
 import numpy as np
@@ -12,7 +12,7 @@ from numba import cuda
 from hpcnn.errors import JobError
 from hpcnn.kernels.compiler import cached
 
-DeviceArray: TypeAlias = Any
+type DeviceArray = Any
 
 # numba-cuda 0.30 looks this name up when it first compiles, and NumPy 2.5 has dropped it.
 vars(np).setdefault("row_stack", np.vstack)

@@ -4,15 +4,13 @@ The key is the 64-bit seed. The counter is (walker, block, step, run), so a walk
 not depend on which rank holds it, and no two steps, runs or seeds share any.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from hpcnn.kernels.compiler import Value, physics
 from hpcnn.kernels.maths import cos_sin, log, multiply_words, sqrt, to_float
 
 # (low half of the seed, high half of the seed, step, run)
-Stream: TypeAlias = tuple[int, int, int, int]
+type Stream = tuple[int, int, int, int]
 
 
 @physics

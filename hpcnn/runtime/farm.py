@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -13,13 +13,10 @@ from hpcnn.errors import JobError
 from hpcnn.runtime.ranks import Ranks
 from hpcnn.runtime.signals import stop_request
 
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
-
 _POLLING_SECONDS = 0.003
 
 
-def farm(
+def farm[Task, Outcome](
     ranks: Ranks,
     tasks: Iterable[Task],
     work: Callable[[Task], Outcome],

@@ -9,14 +9,11 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from hpcnn.errors import InputError, JobError
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 # SLURM_NTASKS is left out: it is also set for a plain `python` in a batch script.
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -32,14 +29,14 @@ class Ranks:
         self.size: int = communicator.size if communicator else 1
         self.is_root = self.rank == 0
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         return self._mpi.bcast(value) if self.size > 1 else value
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value on rank 0, and an empty list elsewhere."""
         return (self._mpi.gather(value) or []) if self.size > 1 else [value]
 
-    def allgather(self, value: T) -> list[T]:
+    def allgather[T](self, value: T) -> list[T]:
         return self._mpi.allgather(value) if self.size > 1 else [value]
 
     def allgather_into(self, row: np.ndarray, rows: np.ndarray) -> None:
@@ -108,14 +105,14 @@ class Ranks:
             time.sleep(_POLLING_SECONDS)
         communicator.Free()
 
-    def on_root(self, work: Callable[[], T]) -> T:
+    def on_root[T](self, work: Callable[[], T]) -> T:
         """Do `work` on rank 0. All ranks get its result, or raise its JobError."""
         outcome = self.broadcast(_attempt(work) if self.is_root else None)
         if isinstance(outcome, JobError):
             raise outcome
         return outcome  # type: ignore[return-value]
 
-    def on_each(self, work: Callable[[], T]) -> T:
+    def on_each[T](self, work: Callable[[], T]) -> T:
         """Do `work` on every rank. If any meets a JobError, all raise the first."""
         outcome = _attempt(work)
         for error in self.allgather(outcome if isinstance(outcome, JobError) else None):
@@ -123,7 +120,7 @@ class Ranks:
                 raise outcome if isinstance(outcome, JobError) else error
         return outcome  # type: ignore[return-value]
 
-    def funnel(self, items: Iterable[Item], consume: Callable[[Iterator[Item]], T]) -> T:
+    def funnel[Item, T](self, items: Iterable[Item], consume: Callable[[Iterator[Item]], T]) -> T:
         """Stream all ranks' items, in rank order and one at a time, into `consume` on rank 0."""
 
         def receive() -> T:
@@ -155,7 +152,7 @@ class Ranks:
             raise
 
 
-def _attempt(work: Callable[[], T]) -> T | JobError:
+def _attempt[T](work: Callable[[], T]) -> T | JobError:
     try:
         return work()
     except JobError as error:
