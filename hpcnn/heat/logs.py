@@ -63,7 +63,8 @@ def read_log(path: Path) -> list[Step]:
 
 def _jobs(text: str) -> Iterator[tuple[Any, str]]:
     """cclib would report only the last level of theory in a file."""
-    parser = cclib.io.ccio.guess_filetype(io.StringIO(text))
+    lines: Any = io.StringIO(text)
+    parser = cclib.io.ccio.guess_filetype(lines)
     if parser is cclib.parser.Gaussian:
         *jobs, rest = _GAUSSIAN_END.split(text)
         finished = bool(jobs) and "SCF Done" not in rest and "Error termination" not in text

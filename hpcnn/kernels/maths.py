@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import overload
 
 from hpcnn.kernels import lanes, vector_maths
-from hpcnn.kernels.compiler import INLINED, Column, Function, Value, physics
+from hpcnn.kernels.compiler import INLINED, Column, Value, physics
 
 LOG2_E = math.log2(math.e)
 # Minimax fits in turns squared, highest power first.
