@@ -28,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.command(options) or 0
     except JobError as error:
         return _complain(error)
+    except KeyboardInterrupt:
+        return _complain(JobError("Interrupted. What was saved before is unchanged."))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -129,10 +131,11 @@ def _heats(options: argparse.Namespace) -> int:
     def finish(heats: Any) -> int:
         from hpcnn.heat.result import Heats
 
-        if options.json or not all(one.failure for one in heats):
-            _print(Heats(heats), options.json)
         statuses = [_complain(InputError(f"{one.name[:200]}: {one.failure}.")) for one in heats if one.failure]
-        Heats(heats).write(options.output)
+        if any_succeeded := len(statuses) < len(heats):
+            Heats(heats).write(options.output)
+        if any_succeeded or options.json:
+            _print(Heats(heats), options.json)
         return max(statuses, default=0)
 
     return _on_all_ranks(work, finish, options.json)
@@ -144,8 +147,8 @@ def _predict(options: argparse.Namespace) -> None:
 
     check_destination(options.output, [options.table])
     predictions = Listing(hpcnn.predict_table(options.ensemble, options.table))
-    _print(predictions, options.json)
     predictions.write(options.output)
+    _print(predictions, options.json)
 
 
 def _doctor(options: argparse.Namespace) -> int:

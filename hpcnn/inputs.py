@@ -64,13 +64,13 @@ def _plain(value: Any) -> Any:
     return type(value).__name__ if plain is value else plain
 
 
-def read_text(path: Path, what: str, most_megabytes: int = 1) -> str:
+def read_text(path: Path, what: str, most_megabytes: int = 1, errors: str = "strict") -> str:
     try:
         if path.stat().st_size > most_megabytes * 10**6:
             raise InputError(
                 f"The {what} {path} is larger than the limit of {most_megabytes} MB. Is it the right file?"
             )
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig", errors=errors)
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

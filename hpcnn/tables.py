@@ -60,11 +60,17 @@ class Table:
     def _check_marks(self, name: str, cells: list[str]) -> None:
         """A comma is the decimal mark, unless it, or a point, could be marking thousands."""
         commas, points = ([row for row, cell in enumerate(cells) if mark in cell] for mark in ",.")
-        suspects = commas if commas and (points or self._separator != ";") else []
-        if self._separator == ";" and points and all(_PERHAPS_THOUSANDS.fullmatch(cells[row]) for row in points):
+        doubtful = [row for row in commas + points if _PERHAPS_THOUSANDS.fullmatch(cells[row])]
+        if commas and points:
+            suspects = doubtful
+        elif self._separator == ";" and points:
             others = itertools.chain.from_iterable(self.columns.values())
-            suspects = points if any("," in cell and _NUMBER.fullmatch(cell) for cell in others) else []
-        if suspects and all(_PERHAPS_THOUSANDS.fullmatch(cells[row]) for row in suspects):
+            suspects = (
+                points if doubtful == points and any("," in one and _NUMBER.fullmatch(one) for one in others) else []
+            )
+        else:
+            suspects = commas if doubtful == commas and self._separator != ";" else []
+        if suspects:
             raise InputError(
                 f"{self.source}, {self.places[suspects[0]]}: in {name}, {cells[suspects[0]]!r} could hold a decimal "
                 "mark or a thousands mark. Save the numbers with decimal points and no thousands marks."
@@ -94,9 +100,12 @@ def read_table(path: Path, expected: Sequence[str], label: str = "name") -> Tabl
         rows = [(number, cells) for number, cells in _rows(text, separator, strict=True) if number > top]
     except csv.Error as error:
         raise InputError(f"{path} is not a table, or has a stray quotation mark: {error}.") from None
+    while not header[-1]:
+        del header[-1]
     positions: dict[str, int] = {}
     for position, name in enumerate(header):
-        if name and positions.setdefault(name.lower(), position) != position:
+        is_repeat = name and positions.setdefault(name.lower(), position) != position
+        if is_repeat and any(matches(name.lower(), pattern) for pattern in expected):
             raise InputError(f"{path} has two columns named {name!r}.")
     if not rows:
         raise InputError(f"{path} has no rows below its header.")
@@ -116,8 +125,9 @@ def _rows(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     start = 1
     for cells in reader:
-        if strict and reader.line_num > start + _TITLE_LINES:
-            raise csv.Error(f"the row at line {start} runs on for many lines")
+        swallowed = (line for cell in cells for line in cell.split("\n")[1:])
+        if strict and any(line.count(separator) >= len(cells) - 1 for line in swallowed if line):
+            raise csv.Error(f"a cell that starts on line {start} runs on over other rows")
         if any(cells := [cell.strip() for cell in cells]):
             yield start, cells
         start = reader.line_num + 1

@@ -79,6 +79,24 @@ def test_nothing_about_a_row_reaches_its_own_prediction(job, preset):
     assert (after.value != before.value)[folds != 0].all()
 
 
+@pytest.mark.parametrize("split", ["random", "kennard-stone"])
+def test_repeated_rows_are_never_on_both_sides(job, split):
+    rows = {name: np.tile(values, 3) for name, values in made_up_rows(50).items()}
+    rows["high"][100:] += 0.01
+    job.table.write_text(csv_text(rows))
+    job.set(split=split).run()
+    folds = read_ensemble(job.output).folds
+    assert folds.tolist() == 2 * folds[:50].tolist() and (folds == TEST).sum() == 18
+
+
+def test_ties_at_a_maximum_do_not_crowd_out_the_boundary(job):
+    rows = made_up_rows(120) | {"flag": [0, *[1] * 119]}
+    rows["a"][-1] = 3
+    job.table.write_text(csv_text(rows))
+    job.set(split="kennard-stone").set("table", features=["a", "b", "flag"]).run()
+    assert (read_ensemble(job.output).folds[[0, -1]] != TEST).all()
+
+
 def test_the_jacobian_matches_finite_differences():
     random = np.random.default_rng(0)
     weights, inputs = random.normal(size=(2, 16)), random.normal(size=(2, 4, 7))
@@ -155,7 +173,7 @@ def test_other_data_or_settings_are_refused_and_nothing_is_lost(job):
         ("table", {"file": "missing.csv"}, "Cannot read the table"),
         ("table", {"builtin": "heats"}, "either file"),
         ("bootstrap", {"replica": 3}, "Did you mean 'replicas'"),
-        ("bootstrap", {"split": "random", "test_share": 0.9}, "12 rows to train on"),
+        ("bootstrap", {"split": "random", "test_share": 0.9}, "12 distinct rows to train on"),
         ("bootstrap", {"device": "gpu"}, "sees no GPU"),
         ("output", {"file": "job.csv"}, "one of the job's inputs"),
     ],
@@ -183,7 +201,7 @@ def test_new_rows_are_predicted_judged_and_flagged(job):
     assert [one.verdict for one in near.reported] == ["supported", "doubtful"] and near.in_domain
     assert not far.in_domain and "a is 9, and the training rows have" in far.outside[0] and far.error > near.error
     command = [sys.executable, "-m", "hpcnn", "predict", job.output, "new.csv", "--output", "out.csv"]
-    assert "2 is doubtful" in subprocess.check_output(command, cwd=job.folder, text=True)
+    assert "2.0 is doubtful" in subprocess.check_output(command, cwd=job.folder, text=True)
     assert "\n'=near," in (job.folder / "out.csv").read_text()
 
 

@@ -77,7 +77,7 @@ def test_a_table_on_ranks_keeps_the_rest_when_one_fails(folder, monkeypatch):
     assert bad["heat_kcal_mol"] is None and water["heat_kcal_mol"] == pytest.approx(
         -57.8, abs=2 * water["error_kcal_mol"]
     )
-    assert (triplet["multiplicity"], singlet["multiplicity"]) == (3, 1)
+    assert (triplet["multiplicity"], singlet["multiplicity"]) == (3, 1) and "lies lower" in singlet["outside"][-1]
     assert next(csv.DictReader((folder / "out.csv").read_text("utf-8-sig").splitlines()))["name"] == "'=water"
     monkeypatch.setattr(calculation, "calculate", None)
     assert hpcnn.predict_heats("list.CSV")[0].heat_kcal_mol == pytest.approx(water["heat_kcal_mol"], abs=1e-6)
@@ -119,11 +119,13 @@ def test_a_log_gives_its_own_energy_whether_linked_or_in_two_files(folder, water
         ),
         (mock_logs.gaussian(WATER, SMALL, -76.4, WATER_CM1, functional="RM062X"), "at M062X/"),
         (mock_logs.orca(WATER, "B3LYP", LARGE, -76.4), "ORCA's B3LYP"),
+        (mock_logs.gaussian(WATER, SMALL, -76.4, WATER_CM1) + mock_logs.gaussian(WATER, "def2TZVP", -76.4), "def2TZVP"),
+        (" after empirical dispersion term\n" + mock_logs.gaussian(WATER, SMALL, -76.4, WATER_CM1), "with dispersion"),
         (mock_logs.gaussian(WATER, LARGE, -76.46), "no frequencies"),
         (mock_logs.gaussian(WATER, LARGE, -76.46, (-200.0, 3817.0, 3922.0)), "200i"),
         (mock_logs.gaussian(WATER, LARGE, -76.48, WATER_CM1), "from hpcnn's at the same structure"),
     ],
-    ids=["basis", "functional", "orca", "single point", "saddle", "energy"],
+    ids=["basis", "functional", "orca", "second level", "dispersion", "single point", "saddle", "energy"],
 )
 def test_an_unfit_log_needs_recompute(folder, text, message):
     (folder / "job.log").write_text(text)
@@ -145,6 +147,8 @@ def test_an_unfit_log_needs_recompute(folder, text, message):
         ("missing.xyz", None, "No such file"),
         ("water.pdb", None, "neither a SMILES nor a file"),
         ("ion.xyz", "2\ncharge=-1\nO 0 0 0\nH 0 0 1", "an ion"),
+        ("quoted.xyz", '2\ntotal_charge="1"\nO 0 0 0\nH 0 0 1', "an ion"),
+        ("bare.xyz", "2\n-1 1\nO 0 0 0\nH 0 0 1", "an ion"),
         ("spin.xyz", "2\nmultiplicity=1\nO 0 0 0\nH 0 0 1", "multiplicity of 1 is impossible with its 9 electrons"),
         ("bohr.xyz", "2\n\nO 0 0 0\nH 0 0 1.83", "must be in angstrom"),
         ("junk.sdf", "one\ntwo\nthree\nfour\n$$$$\n", "cannot read it"),

@@ -27,7 +27,7 @@ def read(folder, text):
         "Heats, measured; 2020\n\n" + CLEAN + ",,\n\n",
         "sep=;\nName;HEAT (KJ);N;\n1,2-dichloroethane;-31,5;2;\n;;\nwater;57,25;10;\n",
         "n\tname\theat (kJ)\n2\t1,2-dichloroethane\t\N{MINUS SIGN}31.5\n10\t water \t57.25\n",
-        'name, heat (kJ), n, remark\n"1,2-dichloroethane", "-31,5", 2\nwater, "57,25", 10, "two\nlines"',
+        'name, heat (kJ), n, remark, remark\n"1,2-dichloroethane", "-31,5", 2\nwater, "57,25", 10, "two\nlines"',
     ],
 )
 def test_variants_read_like_the_clean_file(tmp_path, text):
@@ -51,6 +51,10 @@ def test_variants_read_like_the_clean_file(tmp_path, text):
         ('name,n\na,"1,234"\nb,12', "thousands mark"),
         ("name;n;m\na;1.234;0,5\nb;12;1", "thousands mark"),
         ('name,n\n"a,1\n' + "b,2\n" * 50, "stray quotation mark"),
+        ('n,name\n1,"a\n2,b\n', "stray quotation mark"),
+        ('name,n,source\na,1,"\nb,2,"\nc,3,x', "stray quotation mark"),
+        ("name;n\na;1.234\nb;999,5\nc;0.5", "thousands mark"),
+        ("name,n,,\na,1,5,", "more cells"),
     ],
 )
 def test_faults_are_named(tmp_path, text, message):

@@ -1,5 +1,6 @@
 """Shows a list of predictions as text, as JSON or as a CSV."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 import msgspec
 
 from hpcnn.tables import write_table
+
+
+def rounded(value: float, error: float) -> str:
+    """To the second digit of its error."""
+    return f"{value:.{max(0, 1 - math.floor(math.log10(error or 1e-15)))}f}"
 
 
 class Listing:
@@ -17,8 +23,8 @@ class Listing:
         self._predictions = predictions
 
     def cells(self, one: Any) -> Sequence[str]:
-        intervals = (f"{low:.5g} to {high:.5g}" for low, high in (one.interval68, one.interval95))
-        return one.name, f"{one.value:.6g}", f"{one.error:.2g}", *intervals
+        intervals = (" to ".join(rounded(end, one.error) for end in ends) for ends in (one.interval68, one.interval95))
+        return one.name, rounded(one.value, one.error), f"{one.error:.2g}", *intervals
 
     def _lines(self) -> Iterator[str]:
         table = [self.headings, *map(self.cells, self._predictions)]
@@ -28,7 +34,7 @@ class Listing:
             if one and one.outside:
                 yield f"  Outside the training domain, so the intervals may not hold: {'; '.join(one.outside)}."
             if one and one.reported:
-                yield f"  Reported values: {', '.join(f'{each.value:g} is {each.verdict}' for each in one.reported)}."
+                yield f"  Reported values: {', '.join(f'{each.value} is {each.verdict}' for each in one.reported)}."
 
     def __str__(self) -> str:
         return "\n".join(filter(None, [self.title, *self._lines()]))
@@ -47,7 +53,7 @@ def _flat(prediction: msgspec.Struct) -> dict[str, Any]:
         if name.startswith("interval"):
             row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
         elif name == "reported":
-            row[name] = "; ".join(f"{one.verdict} {one.value:g}" for one in value)
+            row[name] = "; ".join(f"{one.verdict} {one.value}" for one in value)
         else:
             row[name] = "; ".join(value) if isinstance(value, tuple) else value
     return row

@@ -1,5 +1,6 @@
 """The columns of a table that a bootstrap job uses, as arrays."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,9 +26,19 @@ class Rows:
     group_names: list[str]
     groups: np.ndarray  # (rows, groups), true for a member
 
+    def inputs(self) -> np.ndarray:
+        return np.column_stack([self.features, self.baseline])
+
     def selected(self, patterns: tuple[str, ...] | None) -> np.ndarray:
         """Which feature columns the patterns pick. None picks all."""
         return picked(self.columns, patterns)
+
+
+def distinct(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each kind, in order, and each row's place among those."""
+    places: dict[bytes, int] = {}
+    twins = np.array([places.setdefault((row + 0.0).tobytes(), len(places)) for row in matrix], int)
+    return np.unique(twins, return_index=True)[1], twins
 
 
 def picked(columns: list[str], patterns: tuple[str, ...] | None) -> np.ndarray:
@@ -41,11 +52,12 @@ def families(columns: list[str], patterns: tuple[str, ...]) -> np.ndarray:
 
 def open_table(path: Path, settings: TableSettings) -> Table:
     label = settings.name or "name"
-    return read_table(path, [*settings.features, settings.target, label], label)
+    used = [*settings.features, settings.target, label, settings.baseline, settings.uncertainty]
+    return read_table(path, [*filter(None, used), *settings.reported, *settings.groups], label)
 
 
 def names_of(table: Table, settings: TableSettings) -> list[str]:
-    names = table.texts(settings.name or "name") if settings.name or table.matching("name") else table.places
+    names = table.texts(label) if table.matching(label := settings.name or "name") else table.places
     return [name or place for name, place in zip(names, table.places, strict=True)]
 
 
@@ -64,7 +76,7 @@ def baseline_of(table: Table, settings: TableSettings) -> np.ndarray:
     return matrix_of(table, [settings.baseline])[:, 0] if settings.baseline else np.zeros(len(table.places))
 
 
-def reported_in(table: Table, patterns: tuple[str, ...]) -> np.ndarray:
+def reported_in(table: Table, patterns: Iterable[str]) -> np.ndarray:
     return matrix_of(table, [name for pattern in patterns for name in table.matching(pattern)], blanks=True)
 
 
@@ -81,19 +93,22 @@ def rows_of(table: Table, settings: TableSettings) -> Rows:
         for pattern in getattr(settings, key) or ():
             if not picked(columns, (pattern,)).any():
                 raise InputError(f"table.{key} has {pattern!r}, which is not among the features.")
-    for pattern in settings.reported:
+    for pattern in filter(None, [settings.name, *settings.reported]):
         table.require(pattern)
     reported, target = reported_in(table, settings.reported), matrix_of(table, [target_name], blanks=True)[:, 0]
     kept = np.isfinite(target) | np.isfinite(reported).any(axis=1)
     if not kept.all() and not settings.builtin:
         raise InputError(f"{table.source}, {table.places[kept.argmin()]}: {target_name} is empty.")
+    features, baseline = matrix_of(table, columns), baseline_of(table, settings)
+    # An exact copy is no second measurement, and would make the noise look like nothing.
+    kept &= np.isin(np.arange(len(kept)), distinct(np.column_stack([features, baseline, target, reported]))[0])
     uncertainty = table.numbers(settings.uncertainty, blanks=True) if settings.uncertainty else np.nan * target
     groups = _groups(table, settings.groups)
     return Rows(
         names=[name for name, keep in zip(names_of(table, settings), kept, strict=True) if keep],
         columns=columns,
-        features=matrix_of(table, columns)[kept],
-        baseline=baseline_of(table, settings)[kept],
+        features=features[kept],
+        baseline=baseline[kept],
         target=target[kept],
         uncertainty=uncertainty[kept],
         reported=reported[kept],

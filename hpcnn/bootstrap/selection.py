@@ -5,6 +5,8 @@ from scipy.spatial.distance import cdist
 
 from hpcnn.bootstrap.rows import Rows
 
+_MOST_TIES = 4  # or a column of ones and zeros would fill the training set in the order of the file
+
 
 def standardised(features: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
     reference = features if reference is None else reference
@@ -15,7 +17,8 @@ def standardised(features: np.ndarray, reference: np.ndarray | None = None) -> n
 def boundary(rows: Rows, patterns: tuple[str, ...] | None, among: np.ndarray) -> np.ndarray:
     """The positions in `among` of the rows with a feature at its largest, or the target at either extreme."""
     values = np.column_stack([rows.features[:, rows.selected(patterns)], rows.target, -rows.target])[among]
-    return np.flatnonzero(((values == values.max(axis=0)) & (np.ptp(values, axis=0) > 0)).any(axis=1))
+    largest = (values == values.max(axis=0)) & (np.ptp(values, axis=0) > 0)
+    return np.flatnonzero((largest & (largest.cumsum(axis=0) <= _MOST_TIES)).any(axis=1))
 
 
 def kennard_stone(points: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from hpcnn.bootstrap import selection
 from hpcnn.bootstrap.ensemble import CONFLICT, TEST, Ensemble, Learner
 from hpcnn.bootstrap.network import Network
 from hpcnn.bootstrap.process import Process
-from hpcnn.bootstrap.rows import Rows, families
+from hpcnn.bootstrap.rows import Rows, distinct, families
 from hpcnn.bootstrap.settings import FEWEST_ROWS, MOST_ROWS, MOST_WEIGHTS, BootstrapInput
 from hpcnn.errors import InputError
 
@@ -37,7 +37,8 @@ def start(settings: BootstrapInput, text: str, rows: Rows) -> Ensemble:
     _check_size(settings, rows, len(usable))
     folds[usable] = TEST
     training = usable if options.split == "none" else usable[_split(settings, rows, options.split == "random")]
-    folds[training] = _random(settings, _FOLDING).permutation(len(training)) % options.folds
+    firsts, twins = distinct(rows.inputs()[training])
+    folds[training] = (_random(settings, _FOLDING).permutation(len(firsts)) % options.folds)[twins]
     validation = np.full((options.folds, len(folds), 2), np.nan)
     comparison = np.full((options.compare_hidden_up_to, 1 + RANDOM_SPLITS, 2), np.nan)
     return Ensemble(settings, text, rows, folds, validation, comparison)
@@ -53,15 +54,18 @@ def _training_count(settings: BootstrapInput, rows: int) -> int:
 
 def _check_size(settings: BootstrapInput, rows: Rows, usable: int) -> None:
     options = settings.bootstrap
-    splits = options.split != "none" or options.compare_hidden_up_to
-    if (count := _training_count(settings, usable) if splits else usable) < FEWEST_ROWS:
-        raise InputError(f"There are {count} rows to train on. Calibrated intervals need at least {FEWEST_ROWS}.")
     if usable > MOST_ROWS[options.preset]:
         raise InputError(
             f"The table has {usable:,} rows; the {options.preset} preset takes {MOST_ROWS[options.preset]:,}."
         )
-    if np.ptp(rows.target[_usable(rows)]) == 0:
-        raise InputError(f"The target, {settings.table.target}, is the same in every row.")
+    count = len(distinct(rows.inputs()[_usable(rows)])[0])
+    if options.split != "none" or options.compare_hidden_up_to:
+        count = _training_count(settings, count)
+    if count < FEWEST_ROWS:
+        raise InputError(f"There are {count} distinct rows to train on. Calibrated intervals need {FEWEST_ROWS}.")
+    target, baseline = rows.target[_usable(rows)], rows.baseline[_usable(rows)]
+    if min(np.ptp(target), np.ptp(target - baseline)) <= 1e-12 * np.abs(target).max():
+        raise InputError(f"{settings.table.target}, or its difference from the baseline, is the same in every row.")
     if options.preset != "paper" and options.compare_hidden_up_to:
         raise InputError('bootstrap.compare_hidden_up_to needs preset = "paper"; the default learner has no neurons.')
     weights = max(options.hidden, options.compare_hidden_up_to) * (len(rows.columns) + 2) + 1
@@ -72,13 +76,15 @@ def _check_size(settings: BootstrapInput, rows: Rows, usable: int) -> None:
 
 
 def _split(settings: BootstrapInput, rows: Rows, random_split: int) -> np.ndarray:
-    """Which of the usable rows to train on. Split 0 is Kennard-Stone's."""
+    """Which of the usable rows to train on. Split 0 is Kennard-Stone's. Repeats stay together, as in the folds."""
     usable = _usable(rows)
-    count = _training_count(settings, len(usable))
+    firsts, twins = distinct(rows.inputs()[usable])
+    count = _training_count(settings, len(firsts))
     if random_split:
-        return _random(settings, _SPLIT, int(random_split)).permutation(len(usable)) < count
-    starts = selection.boundary(rows, settings.table.boundary, usable)
-    return selection.kennard_stone(selection.standardised(rows.features[usable]), starts, count)
+        return (_random(settings, _SPLIT, int(random_split)).permutation(len(firsts)) < count)[twins]
+    starts = twins[selection.boundary(rows, settings.table.boundary, usable)]
+    points = selection.standardised(rows.features[usable[firsts]])
+    return selection.kennard_stone(points, np.unique(starts), count)[twins]
 
 
 def fits_to_do(ensemble: Ensemble) -> list[Task]:

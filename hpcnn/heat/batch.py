@@ -15,6 +15,8 @@ from hpcnn.runtime.ranks import Ranks
 from hpcnn.storage.cache import cache_subfolder
 from hpcnn.storage.files import replacing
 
+_STOPPING = "Stopping after the molecules under way. Those that are done are kept, even if the job is killed."
+
 
 def compute(wanted: Iterable[Species], ranks: Ranks, progress: Progress) -> dict[Species, Record | str]:
     """Collective. Rank 0 gives the molecules, and gets each one's record, or why there is none."""
@@ -51,7 +53,7 @@ def compute(wanted: Iterable[Species], ranks: Ranks, progress: Progress) -> dict
     if not folder:
         progress.say("Set HPCNN_CACHE to a writable folder, or an interrupted job will have to start again")
     with progress.counting(0, sum(map(_cost, missing))):
-        if signal := farm(ranks, missing, work, collect):
+        if signal := farm(ranks, missing, work, collect, on_stop=lambda: progress.say(_STOPPING)):
             raise Interrupted(f"Stopped by {signal}. The same command resumes with the molecules that are left.")
     return outcomes
 

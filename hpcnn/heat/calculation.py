@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from rdkit import Chem, rdBase
 
@@ -30,16 +31,20 @@ def calculate(species: Species) -> Record:
     with rdBase.BlockLogs():
         starts = conformers.candidates(species.smiles) if species.smiles else [np.array(species.angstrom)]
     starts = [start / ANGSTROM_PER_BOHR for start in starts]
-    lowest = species.multiplicity or 1 + int(atomic_numbers(species.elements).sum()) % 2
-    found = _lowest_minimum(species, starts, lowest)
-    record = _record(species, found, lowest)
-    if species.multiplicity or not _may_have_more_spin(species, record, found.gap_hartree):
+    least = 1 + int(atomic_numbers(species.elements).sum()) % 2
+    multiplicity = species.multiplicity or least
+    found = _lowest_minimum(species, starts, multiplicity)
+    record = _record(species, found, multiplicity)
+    if multiplicity == least and not _may_have_more_spin(species, record, found.gap_hartree):
         return record
+    other = multiplicity + (2 if multiplicity == least else -2)
     try:
-        found = _lowest_minimum(species, starts, lowest + 2)
-    except InputError:  # with more spin, it is no longer this molecule
+        found = _lowest_minimum(species, starts, other)
+    except InputError:  # with that spin, it is no longer this molecule
         return record
-    return min(record, _record(species, found, lowest + 2), key=lambda one: one.b3lyp_hartree[-1])
+    if (rival := _record(species, found, other)).b3lyp_hartree[-1] >= record.b3lyp_hartree[-1]:
+        return record
+    return msgspec.structs.replace(record, is_excited=True) if species.multiplicity else rival
 
 
 def _may_have_more_spin(species: Species, record: Record, gap_hartree: float) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -73,24 +73,39 @@ def _entry(name: str, make: Callable[[], Species]) -> Entry:
 
 
 def _table(path: Path, multiplicity: int | None) -> Iterator[Entry]:
-    table = read_table(path, ["smiles", "name", "multiplicity"])
-    all_smiles, reported = table.texts("smiles"), reported_in(table, ("reported*",))
-    names = table.texts("name") if table.matching("name") else all_smiles
-    spins = table.numbers("multiplicity", blanks=True) if table.matching("multiplicity") else [np.nan] * len(names)
-    for name, smiles, spin, values, place in zip(names, all_smiles, spins, reported, table.places, strict=True):
-        stated: Any = multiplicity if np.isnan(spin) else int(spin) if spin % 1 == 0 else spin
-        entry = _entry(name or smiles or place, partial(checks.from_smiles, smiles, stated))
+    table = read_table(path, ["smiles", "name", "multiplicity", "charge", "reported*"])
+    reported = reported_in(table, filter(re.compile(r"reported[_ ]?\d*").fullmatch, table.columns))
+    blank = [""] * len(table.places)
+    others = (table.texts(name) if table.matching(name) else blank for name in ("name", "charge", "multiplicity"))
+    for smiles, name, charge, spin, values, place in zip(
+        table.texts("smiles"), *others, reported, table.places, strict=True
+    ):
+        entry = _entry(name or smiles or place, partial(_row, smiles, charge, spin, multiplicity))
         failure = entry.failure and f"{entry.failure} ({path}, {place.partition(' (')[0]})"
         yield replace(entry, failure=failure, reported=tuple(values[np.isfinite(values)].tolist()))
 
 
+def _row(smiles: str, charge: str, spin: str, multiplicity: int | None) -> Species:
+    checks.check_charge(_whole("charge", charge or "0"))
+    return checks.from_smiles(smiles, _whole("multiplicity", spin) if spin else multiplicity)
+
+
+def _whole(what: str, text: str) -> int:
+    if not (number := re.fullmatch(r"([-+]?\d{1,9})([.,]0*)?", text)):
+        raise InputError(f"its {what} is {text[:50]!r}, not a whole number")
+    return int(number[1])
+
+
 def _xyz(path: Path, multiplicity: int | None) -> Species:
-    """The comment line may state `charge=` and `multiplicity=`."""
+    """The comment line may name the charge and the multiplicity, or be just those two numbers."""
     molecule, text = read_xyz(path), read_text(path, "geometry")
     checks.check_isotopes(molecule.symbols != molecule.elements)
-    if charge := re.search(r"\bcharge\s*[=:]\s*([-+]?\d+)", text, re.IGNORECASE):
-        checks.check_charge(int(charge[1]))
-    spin = re.search(r"\bmult(?:iplicity)?\s*[=:]\s*(\d+)", text, re.IGNORECASE)
+    text = re.sub(r"(?m)^ *([-+]?\d)[ ,\t]+([1-9]) *$", r"charge=\1 mult=\2", text)
+    charge, spin = (
+        re.search(rf"(?i)(?<![a-z]){key}[ \t]*[=:]?[ \t]*[\"']?([-+]?\d{{1,9}})", text)
+        for key in ("charge", "mult(?:iplicity)?")
+    )
+    checks.check_charge(int(charge[1]) if charge else 0)
     angstrom = molecule.geometry * ANGSTROM_PER_BOHR
     return checks.from_structure(molecule.elements, angstrom, int(spin[1]) if spin else multiplicity)
 
@@ -145,7 +160,8 @@ def _from_steps(name: str, steps: list["Step"], multiplicity: int | None, recomp
     species = checks.from_structure(last.elements, last.angstrom, last.multiplicity)
     usable = [step for step in steps if step.level in PAPER_LEVELS]
     frequencies = [step.frequencies_cm1 for step in usable if step.frequencies_cm1]
-    if not frequencies and len(usable) < len(steps):
+    energies = [None, *(step.hartree for step in usable if step.level == PAPER_LEVELS[1])]
+    if not (frequencies and energies[-1]) and len(usable) < len(steps):
         levels = " and ".join(dict.fromkeys(step.level for step in steps if step.level not in PAPER_LEVELS))
         raise InputError(f"it is at {levels}, but the paper's level is {PAPER_LEVELS[1]}//{PAPER_LEVELS[0]}. {remedy}")
     if not frequencies:
@@ -154,6 +170,5 @@ def _from_steps(name: str, steps: list["Step"], multiplicity: int | None, recomp
         raise InputError(f"it is not a minimum, but has an imaginary frequency of {-lowest:.0f}i cm-1. {remedy}")
     if len(frequencies[-1]) - 3 * len(last.elements) not in (-5, -6):
         raise InputError(f"it has {len(frequencies[-1])} frequencies for {len(last.elements)} atoms. {remedy}")
-    energies = [None, *(step.hartree for step in usable if step.level == PAPER_LEVELS[1])]
     species = msgspec.structs.replace(species, level="fixed")
     return Entry(name, species, logged_hartree=energies[-1], logged_cm1=frequencies[-1])

@@ -115,6 +115,8 @@ def _predict(entries: list["Entry"], records: Mapping[Species, Record | str], mo
     for row, (place, computed) in enumerate(sound.items()):
         entry = entries[place]
         predicted.value[row] += computed.log_excess
+        if computed.described.is_excited:
+            predicted.outside[row].append("another multiplicity lies lower, and the models know only ground states")
         one = prediction(entry.name, predicted, row, entry.reported)
         heats[place] = Heat(
             name=entry.name,

@@ -45,15 +45,17 @@ class Step(NamedTuple):
 def read_log(path: Path) -> list[Step]:
     """The jobs at the log's last structure. Messages follow the molecule's name."""
     steps = []
-    for parser, text in _jobs(read_text(path, "log", _LARGEST_MEGABYTES)):
+    for parser, text in _jobs(read_text(path, "log", _LARGEST_MEGABYTES, errors="replace")):
         try:
             data = parser(io.StringIO(text), loglevel=logging.CRITICAL).parse()
+            if all(len(getattr(data, name, ())) for name in ("scfenergies", "atomcoords")):
+                steps.append(_step(data, text))
+        except InputError:
+            raise
         except Exception as error:  # cclib raises whatever an unexpected line causes
             raise InputError(
                 f"cclib cannot read it ({type(error).__name__}). Give its structure as an XYZ file"
             ) from None
-        if all(len(getattr(data, name, ())) for name in ("scfenergies", "atomcoords")):
-            steps.append(_step(data))
     if not steps:
         raise InputError("it holds no SCF energy with a structure")
     if any(sorted(step.elements) != sorted(steps[-1].elements) for step in steps):
@@ -67,7 +69,7 @@ def _jobs(text: str) -> Iterator[tuple[Any, str]]:
     parser = cclib.io.ccio.guess_filetype(lines)
     if parser is cclib.parser.Gaussian:
         *jobs, rest = _GAUSSIAN_END.split(text)
-        finished = bool(jobs) and "SCF Done" not in rest and "Error termination" not in text
+        finished = bool(jobs) and not re.search("Link ?1|Charge =|SCF Done", rest) and "Error termination" not in text
     elif parser is cclib.parser.ORCA:
         header, *parts = _ORCA_JOB.split(text)
         jobs, finished = [header + part for part in parts or [""]], "ORCA TERMINATED NORMALLY" in text
@@ -78,20 +80,20 @@ def _jobs(text: str) -> Iterator[tuple[Any, str]]:
     return ((parser, job + "\n") for job in jobs)
 
 
-def _step(data: Any) -> Step:
+def _step(data: Any, text: str) -> Step:
     check_charge(data.charge)
     frequencies = getattr(data, "vibfreqs", None)
     return Step(
         elements=tuple(periodictable.elements[number].symbol for number in data.atomnos),
         angstrom=data.atomcoords[-1],
         multiplicity=int(data.mult),
-        level=_level(data),
+        level=_level(data, text),
         hartree=float(data.scfenergies[-1] / cclib.parser.utils.convertor(1.0, "hartree", "eV")),
         frequencies_cm1=None if frequencies is None else tuple(frequencies.tolist()),
     )
 
 
-def _level(data: Any) -> str:
+def _level(data: Any, text: str) -> str:
     facts = data.metadata
     method = facts.get("functional") or (facts["methods"] or ["an unknown method"])[-1]
     keywords = {word.lower() for word in facts.get("keywords", ())}
@@ -100,5 +102,7 @@ def _level(data: Any) -> str:
         plain = "ORCA's B3LYP (not B3LYP/G)" if "b3lyp" in keywords else "another functional"
         method = "B3LYP" if keywords & {"b3lyp/g", "b3lyp_g"} and "b3lyp" not in keywords else plain
     basis = facts.get("basis_set", "an unnamed basis")
-    extras = " with dispersion" * hasattr(data, "dispersionenergies") + " in a solvent" * ("solvent_model" in facts)
+    # Gaussian prints the energy of dispersion, which cclib looks for, only on request.
+    dispersion = hasattr(data, "dispersionenergies") or "after empirical dispersion term" in text
+    extras = " with dispersion" * dispersion + " in a solvent" * ("solvent_model" in facts)
     return f"{method}/{_SPELLINGS.get(basis.upper(), basis)}{extras}"

@@ -33,7 +33,7 @@ class Published:
 
     def _outside(self, features: np.ndarray) -> list[list[str]]:
         columns = list(PAPER_COLUMNS)
-        return out_of_range(columns, features, published.LOW[:-1], published.HIGH[:-1], PAPER_COLUMNS[1:])
+        return out_of_range(columns, features, published.LOW[:-1], published.HIGH[:-1], None)
 
 
 class Trained:

@@ -28,7 +28,7 @@ class Species(msgspec.Struct, frozen=True, kw_only=True):
     level: Level = "xtb"
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     elements: tuple[str, ...]
     multiplicity: int
     level: Level
@@ -38,6 +38,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     b3lyp_hartree: tuple[float, ...]  # in each of BASIS_SETS
     bond_orders: tuple[tuple[int, int, float], ...]  # of the pairs of atoms that have one to speak of
     charges: tuple[float, ...]
+    is_excited: bool = False  # its multiplicity was stated, and another lies lower
 
     def order_matrix(self) -> np.ndarray:
         matrix = np.zeros((len(self.elements),) * 2)

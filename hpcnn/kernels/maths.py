@@ -21,7 +21,7 @@ _COSINE = tuple(map(np.float32, (6.52961414, -25.9683161, 60.1678325, -85.450165
 _SINE = tuple(map(np.float32, (-12.2712679, 41.2053986, -76.5801014, 81.596184, -41.3414214, 6.28318282)))
 
 
-def _on_lanes(
+def _on_lanes[Function: Callable[..., Any]](
     vector: Callable[..., Any], double: Callable[..., Any] | None = None, target: str = "generic"
 ) -> Callable[[Function], Function]:
     """Compile the decorated function for scalars, and `vector` (or, in float64, `double`) for lanes."""

@@ -7,6 +7,7 @@ from scipy import stats
 
 from hpcnn.bootstrap import selection
 from hpcnn.bootstrap.ensemble import CONFLICT, TEST, Ensemble, Predictions
+from hpcnn.bootstrap.listing import rounded
 from hpcnn.bootstrap.output import OUTPUT, read_ensemble, read_result
 from hpcnn.bootstrap.result import conflicts, score
 from hpcnn.report.page import Page
@@ -154,7 +155,11 @@ def _conflicts(page: Page, ensemble: Ensemble, predicted: Predictions) -> None:
     names, value, widths = ensemble.rows.names, predicted.value, predicted.widths
     page.table(
         (
-            [names[row], f"{value[row]:.5g} ± {widths[row, 0]:.2g}", "; ".join(f"{x:g} {word}" for x, word in judged)]
+            [
+                names[row],
+                f"{rounded(value[row], widths[row, 0])} ± {widths[row, 0]:.2g}",
+                "; ".join(f"{x} {word}" for x, word in judged),
+            ]
             for row, judged in found
         ),
         ("Row", "Prediction", "Reported"),

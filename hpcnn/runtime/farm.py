@@ -28,7 +28,7 @@ def farm[Task, Outcome](
     """Collective. Rank 0's `tasks` go out in order, and it alone calls `collect`. Each gets one BLAS thread.
 
     A signal to any rank stops the handing out, and rank 0 calls `on_stop` at once. Tasks under way are still
-    collected, and then all ranks get the signal's name. A JobError likewise ends the farm on all ranks.
+    collected, and if any are left, all ranks get the signal's name. A JobError likewise ends the farm on all ranks.
     """
     if not ranks.is_root:
         _serve(lambda: ranks.receive(0), lambda reply: ranks.send(reply, 0), work)
@@ -54,7 +54,7 @@ def _direct(
 ) -> str | None:
     own = _OwnWorker(work)
     idle, busy = list(range(dedicated, ranks.size)), {}
-    failure, signal = None, None
+    failure, signal, is_cut_short = None, None, False
     while True:
         while idle and waiting:
             busy[rank := idle.pop()] = task = waiting.popleft()
@@ -72,7 +72,8 @@ def _direct(
                 if isinstance(outcome, BaseException):
                     raise outcome
                 collect(task, outcome)
-            if waiting and (signal := heard or stop_request()):
+            if not signal and (signal := heard or stop_request()):
+                is_cut_short = bool(waiting)
                 waiting.clear()
                 on_stop()
         except JobError as error:
@@ -83,7 +84,7 @@ def _direct(
         ranks.send(None, rank)
     if failure:
         raise failure
-    return signal
+    return signal if is_cut_short else None
 
 
 class _OwnWorker:
