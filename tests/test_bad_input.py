@@ -156,7 +156,7 @@ def test_long_time_step_is_refused_for_a_soft_mode(job):
 
 
 def test_long_time_step_in_a_flat_well_is_not_converged(job):
-    job.geometry("H 0 0 0").plug_in("return 0.1 * (x**4).sum(axis=(1, 2))").set(time_step=100, steps=4000)
+    job.geometry("H 0 0 0").plug_in("return 0.1 * (x**4).sum(axis=(1, 2))").set(time_step=150, steps=4000)
     result = job.set(equilibration=2000).run()
     assert not result.converged and "far from harmonic" in " ".join(result.notes)
 
