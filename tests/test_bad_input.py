@@ -156,9 +156,11 @@ def test_long_time_step_is_refused_for_a_soft_mode(job):
 
 
 def test_long_time_step_in_a_flat_well_is_not_converged(job):
-    job.geometry("H 0 0 0").plug_in("return 0.1 * (x**4).sum(axis=(1, 2))").set(time_step=150, steps=4000)
+    job.geometry("H 0 0 0").plug_in("return 0.1 * (x**4).sum(axis=(1, 2))").set(time_step=100, steps=4000)
     result = job.set(equilibration=2000).run()
     assert not result.converged and "far from harmonic" in " ".join(result.notes)
+    exact = 3 * 0.667986 * (0.1 / 1837.15**2) ** (1 / 3) * CM1
+    assert abs(result.zpe_cm1 - result.time_step_bias_cm1 - exact) < 3 * result.zpe_error_cm1
 
 
 def test_failure_after_a_checkpoint_is_recorded_and_then_forgotten(job):

@@ -13,6 +13,8 @@ from hpcnn.units import CM1_PER_HARTREE
 # With fewer independent samples, the error bar's own error passes 25%.
 _INDEPENDENT_SAMPLES, _INDEPENDENT_SAMPLES_A_RUN = 50, 5
 _ANHARMONIC = 1.5  # times the harmonic zero-point energy
+# The bias is -(time step)^2 <V'^2 / m> / 24: in a quartic well, that of a harmonic one with this many times its energy.
+_QUARTIC_STIFFENING = 1.53
 _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
 # The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
@@ -93,10 +95,11 @@ def _estimate(
 
 
 def _effective_modes(modes: np.ndarray, zpe: float) -> np.ndarray:
-    """A well with a flat bottom is stiffer than its modes say. They are then scaled to give its energy."""
+    """A well with a flat bottom is stiffer than its modes say. They are then scaled towards those of a quartic well."""
     if zpe <= _ANHARMONIC * modes.sum() / 2:
         return modes
-    return modes * 2 * zpe / modes.sum() if len(modes) else np.array([2 * zpe])
+    stiffening = 1 + (_QUARTIC_STIFFENING - 1) * (1 - modes.sum() / 2 / zpe)
+    return 2 * zpe * stiffening * (modes / modes.sum() if len(modes) else np.ones(1))
 
 
 def _harmonic_equilibration(modes: np.ndarray, settings: DmcSettings, error: float) -> int:
