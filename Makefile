@@ -15,7 +15,7 @@ example: .venv/.mpich
 
 # Without `-m mpi4py` and `-x`, a test that fails on one rank would hang the others.
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -m "not mpi"
+	$(BIN)/python -m pytest -q -n 2 -m "not mpi"
 	$(YIELD) $(BIN)/mpiexec -n 3 $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -p no:cacheprovider tests/test_ranks.py
 
 lint: .venv/.dev

@@ -127,6 +127,10 @@ def accuracy(options):
     rows = ensemble.rows
     groups = {"all": np.full(len(rows.names), True)} | dict(zip(rows.group_names, rows.groups.T, strict=True))
     groups |= {"G2": np.isin(rows.names, list(g2_names())), "conflicting": ensemble.folds == CONFLICT}
+    measured = database.experiment()
+    sources = dict(zip(measured.texts("name"), measured.texts("sources"), strict=True))
+    for source in ("ATcT", "CRC+WebBook", "WebBook+JANAF"):
+        groups[f"from {source}"] = np.array([sources[name] == source for name in rows.names])
     if options.g4:
         values = g4_values(options.g4)
         g4 = np.array([values.get(name, np.nan) for name in rows.names])
