@@ -1,6 +1,5 @@
 """Heats of formation, beside Sun et al. (2014): `python -m benchmarks.heats paper`."""
 
-import argparse
 import json
 import os
 import shutil
@@ -16,7 +15,7 @@ from ase.data import g2
 from rdkit import Chem, rdBase
 
 import hpcnn
-from benchmarks.jobs import INPUTS, launcher, print_row
+from benchmarks.jobs import INPUTS, dispatch, launcher, print_row
 from benchmarks.speed import one_core, seconds
 from hpcnn.analysis.bonds import bonds
 from hpcnn.bootstrap.ensemble import CONFLICT, TEST
@@ -172,20 +171,7 @@ def solver(options):
         print_row(smiles, *times, f"{(energies[1] - energies[0]) * KCAL_MOL_PER_HARTREE:+.3f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    for command in (accuracy, paper, speed, solver, rebuild):
-        subparser = commands.add_parser(command.__name__, help=command.__doc__)
-        subparser.set_defaults(command=command)
-        if command is accuracy:
-            subparser.add_argument("--g4", type=Path, metavar="FILE")
-    options = parser.parse_args()
-    try:
-        options.command(options)
-    except hpcnn.JobError as error:
-        sys.exit(str(error))
-
-
 if __name__ == "__main__":
-    main()
+    dispatch(
+        __doc__, {accuracy: {"--g4": {"type": Path, "metavar": "FILE"}}, paper: {}, speed: {}, solver: {}, rebuild: {}}
+    )

@@ -1,10 +1,13 @@
 """Runs hpcnn through its command line, as users do."""
 
+import argparse
 import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import hpcnn
 
 INPUTS = Path(__file__).parents[1] / "inputs"
 
@@ -36,3 +39,19 @@ def run(*arguments, **keys):
 
 def print_row(*cells, header=False):
     print("| " + " | ".join(map(str, cells)) + " |" + f"\n{'|---' * len(cells)}|" * header, flush=True)
+
+
+def dispatch(description, commands):
+    """Run the function that the command line names. `commands` maps each function to its options' settings."""
+    parser = argparse.ArgumentParser(description=description)
+    subparsers = parser.add_subparsers(required=True)
+    for function, arguments in commands.items():
+        subparser = subparsers.add_parser(function.__name__, help=function.__doc__)
+        subparser.set_defaults(command=function)
+        for name, settings in arguments.items():
+            subparser.add_argument(name, **settings)
+    options = parser.parse_args()
+    try:
+        options.command(options)
+    except hpcnn.JobError as error:
+        sys.exit(str(error))

@@ -3,7 +3,6 @@
 Each command runs, or resumes, the inputs of its name in inputs/paper, and compares the results with the paper's.
 """
 
-import argparse
 import sys
 import time
 import tomllib
@@ -13,7 +12,7 @@ import h5py
 import numpy as np
 
 import hpcnn
-from benchmarks.jobs import INPUTS, print_row
+from benchmarks.jobs import INPUTS, dispatch, print_row
 from hpcnn.dmc.settings import DmcInput
 from hpcnn.draft import Draft
 from hpcnn.molecule import identify
@@ -195,20 +194,6 @@ def trimer(options):
         print_row(one.potential, f"{one.zpe_cm1:.1f} ({one.zpe_error_cm1:.1f})", one.converged)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    for command in (errors, table1, table2, table3, figure5, figure6, figure7, holes, trimer):
-        subparser = commands.add_parser(command.__name__, help=command.__doc__)
-        subparser.set_defaults(command=command)
-        if command is errors:
-            subparser.add_argument("--test-sets", required=True, metavar="FOLDER")
-    options = parser.parse_args()
-    try:
-        options.command(options)
-    except hpcnn.JobError as error:
-        sys.exit(str(error))
-
-
 if __name__ == "__main__":
-    main()
+    plain = {command: {} for command in (table1, table2, table3, figure5, figure6, figure7, holes, trimer)}
+    dispatch(__doc__, plain | {errors: {"--test-sets": {"required": True, "metavar": "FOLDER"}}})

@@ -1,6 +1,7 @@
 """The `hpcnn` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,8 @@ _RESUMING = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not lose a result in an ASCII locale
     try:
         return options.command(options) or 0
     except JobError as error:

@@ -185,6 +185,12 @@ def test_bad_input_ends_all_ranks_with_one_message(job, table, keys, message):
     assert job.files() == before
 
 
+def test_a_row_of_totals_is_refused(job):
+    job.table.write_text(job.table.read_text() + "Total,1,2,3,4,5\n")
+    with pytest.raises(hpcnn.InputError, match=r"line 122 \(Total\): this looks like a summary"):
+        job.run()
+
+
 def test_new_rows_are_predicted_judged_and_flagged(job):
     rows = made_up_rows(120) | {"reported": ["0.5", *[""] * 119]}
     job.table.write_text(csv_text(rows))

@@ -11,6 +11,7 @@ from hpcnn.errors import InputError
 from hpcnn.tables import Table, matches, read_table
 
 _MOST_GROUPS = 50
+_SUMMARIES = ("total", "sum", "mean", "average")
 _LARGEST = 1e100  # its square must be a number too
 
 
@@ -99,6 +100,8 @@ def rows_of(table: Table, settings: TableSettings) -> Rows:
     kept = np.isfinite(target) | np.isfinite(reported).any(axis=1)
     if not kept.all() and not settings.builtin:
         raise InputError(f"{table.source}, {table.places[kept.argmin()]}: {target_name} is empty.")
+    if table.matching(settings.name or "name") and names_of(table, settings)[-1].lower() in _SUMMARIES:
+        raise InputError(f"{table.source}, {table.places[-1]}: this looks like a summary of the other rows. Remove it.")
     features, baseline = matrix_of(table, columns), baseline_of(table, settings)
     # An exact copy is no second measurement, and would make the noise look like nothing.
     kept &= np.isin(np.arange(len(kept)), distinct(np.column_stack([features, baseline, target, reported]))[0])
