@@ -12,21 +12,21 @@ from benchmarks.jobs import INPUTS, print_row, run
 
 EXACT_ZPE = {"H2O": 4637.18, "HOD": 4022.02, "D2O": 3389.46}
 EXACT_H2O_SHIFT = {1: -0.05, 5: -1.35, 10: -5.38}
-# molecule, potential, weighting, time step, steps of 100,000 walkers
+# molecule, potential, weighting, time step, steps of 100,000 walkers, seed
 CASES = [
-    ("H2O", "ps-h2o", "discrete", 1, 42000),
-    ("H2O", "ps-h2o", "continuous", 1, 32000),
-    ("H2O", "nn-ps-h2o", "discrete", 5, 8400),
-    ("H2O", "nn-ps-h2o", "continuous", 5, 6400),
-    ("HOD", "ps-h2o", "discrete", 2, 18000),
-    ("D2O", "ps-h2o", "discrete", 2, 16000),
-    ("H2O", "ps-h2o", "discrete", 10, 14200),
+    ("H2O", "ps-h2o", "discrete", 1, 42000, 1),
+    ("H2O", "ps-h2o", "continuous", 1, 32000, 2),
+    ("H2O", "nn-ps-h2o", "discrete", 5, 8400, 1),
+    ("H2O", "nn-ps-h2o", "continuous", 5, 6400, 2),
+    ("HOD", "ps-h2o", "discrete", 2, 18000, 5),
+    ("D2O", "ps-h2o", "discrete", 2, 16000, 6),
+    ("H2O", "ps-h2o", "discrete", 10, 14200, 7),
 ]
 
 
 def energies(folder, ranks):
     print_row("Molecule", "Potential", "Weighting", "Time step", "Exact", "hpcnn", "Sigmas off", header=True)
-    for seed, (molecule, potential, weighting, time_step, steps) in enumerate(CASES, 1):
+    for molecule, potential, weighting, time_step, steps, seed in CASES:
         geometry = folder / "molecule.xyz"
         geometry.write_text((INPUTS / "h2o.xyz").read_text().replace("\nH", "\nD", list(EXACT_ZPE).index(molecule)))
         keys = {"weighting": weighting, "time_step": time_step, "steps": steps, "equilibration": 2000 // time_step}
