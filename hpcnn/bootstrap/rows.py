@@ -100,7 +100,8 @@ def rows_of(table: Table, settings: TableSettings) -> Rows:
     kept = np.isfinite(target) | np.isfinite(reported).any(axis=1)
     if not kept.all() and not settings.builtin:
         raise InputError(f"{table.source}, {table.places[kept.argmin()]}: {target_name} is empty.")
-    if table.matching(settings.name or "name") and names_of(table, settings)[-1].lower() in _SUMMARIES:
+    names = names_of(table, settings)
+    if names[-1].lower() in _SUMMARIES:
         raise InputError(f"{table.source}, {table.places[-1]}: this looks like a summary of the other rows. Remove it.")
     features, baseline = matrix_of(table, columns), baseline_of(table, settings)
     # An exact copy is no second measurement, and would make the noise look like nothing.
@@ -108,7 +109,7 @@ def rows_of(table: Table, settings: TableSettings) -> Rows:
     uncertainty = table.numbers(settings.uncertainty, blanks=True) if settings.uncertainty else np.nan * target
     groups = _groups(table, settings.groups)
     return Rows(
-        names=[name for name, keep in zip(names_of(table, settings), kept, strict=True) if keep],
+        names=[name for name, keep in zip(names, kept, strict=True) if keep],
         columns=columns,
         features=features[kept],
         baseline=baseline[kept],
