@@ -86,21 +86,22 @@ def test_activations_beyond_float16_take_the_fp32_layers():
 @BOTH_WEIGHTINGS
 @pytest.mark.parametrize("name", ["ps-h2o", "nn-ps-h2o"])
 def test_water_has_its_exact_energy(job, name, weighting):
-    job.set("potential", name=name).set(walkers=400_000, steps=20_000, equilibration=500, weighting=weighting)
+    job.set("potential", name=name).set(walkers=1_600_000, steps=20_000, equilibration=500, weighting=weighting)
     result = job.run()
     print(name, weighting, result.zpe_cm1, result.zpe_error_cm1)
-    assert result.converged and result.device == "gpu" and result.zpe_error_cm1 < 0.2
+    assert result.converged and result.device == "gpu" and result.zpe_error_cm1 < 0.1
     assert abs(result.zpe_cm1 - EXACT_ZPE["H2O"] - EXACT_H2O_SHIFT[10.0]) < 3 * result.zpe_error_cm1 + 0.03
 
 
 @pytest.mark.parametrize("name", list(MOLECULES)[1:])
 def test_energies_agree_with_the_cpu(job, name):
-    on(job, name).set(walkers=2000, steps=2500, equilibration=700, runs=8, weighting="continuous")
+    walkers = 30_000 if name == "qtip4pf" else 2000  # the trimer is noisier, and cheaper
+    on(job, name).set(walkers=walkers, steps=2500, equilibration=700, runs=8, weighting="continuous")
     gpu = job.set(seed=2).run()
     succeed(job.set(device="cpu", seed=3), "--overwrite", ranks=min(4, len(os.sched_getaffinity(0))))
     cpu = hpcnn.read_result(job.output)
     print(name, gpu.zpe_cm1, gpu.zpe_error_cm1, cpu.zpe_cm1, cpu.zpe_error_cm1)
-    assert abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1) < 0.01 * cpu.zpe_cm1
+    assert abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1) < 50
 
 
 @BOTH_WEIGHTINGS
