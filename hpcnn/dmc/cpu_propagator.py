@@ -61,10 +61,11 @@ class CpuPropagator(Propagator):
         return traces
 
     def _step(self, population: Population, stream: Stream, widths: np.ndarray) -> tuple[float, ...]:
-        target, time_step, alone = self.settings.walkers, self.settings.time_step, self.group.size == 1
+        target, time_step, alone = self.settings.walkers, self.time_step, self.group.size == 1
         self._move(population, stream, widths)
         self.group.allgather_into(self._tally, self._tallies)
-        count, weight, excess, squares, outside, faults = (self._tally if alone else self._tallies.sum(axis=0)).tolist()
+        sums = self._tally if alone else self._tallies.sum(axis=0)
+        count, weight, excess, squares, outside, faults, rejected, strayed = sums.tolist()
         size = weight / FIXED_ONE if self.continuous else count
         if faults:
             raise self._breakdown(population, stream, widths)
@@ -86,7 +87,7 @@ class CpuPropagator(Propagator):
             self._spare = population.rebalance(counts, self._spare)
         else:
             population.first, population.count = int(counts[: self.group.rank].sum()), int(counts[self.group.rank])
-        return population.reference, mean_potential, size, outside / weight
+        return population.reference, mean_potential, size, outside / weight, rejected / weight, strayed / weight
 
     def _move(self, population: Population, stream: Stream, widths: np.ndarray) -> None:
         """Step this rank's shard into the spare matrix, and fill the tally."""
@@ -106,7 +107,7 @@ class CpuPropagator(Propagator):
                 stream,
                 widths,
                 population.reference,
-                self.settings.time_step,
+                self.time_step,
                 self.system.floor_hartree,
                 self._layout,
                 numbers,
@@ -134,12 +135,12 @@ class CpuPropagator(Propagator):
             self._numbers[span] = self.potential.energies(geometries)
         return self._numbers
 
+    def _energies_again(self, span: slice, geometries: np.ndarray) -> np.ndarray:
+        return self.potential.energies(geometries) if self._fused else self._numbers[span]
+
     def _breakdown(self, population: Population, stream: Stream, widths: np.ndarray) -> Breakdown:
         """The step's source is untouched, so the walkers at fault can be drawn again."""
         if self._error or not self._tally[FAULTS]:
             return Breakdown(stream[2], population.run, str(self._error or ""))
-        batches = (
-            (x, self.potential.energies(x) if self._fused else self._numbers[span])
-            for span, x in self._proposals(population, stream, widths)
-        )
+        batches = ((x, self._energies_again(span, x)) for span, x in self._proposals(population, stream, widths))
         return unsound(stream[2], population.run, batches, self.system, self.potential.name)

@@ -8,9 +8,10 @@ from hpcnn.kernels.compiler import physics
 from hpcnn.kernels.philox import Stream, philox
 
 # A step's sums over one shard, or over all of them. OUTSIDE is the weight beyond a network's
-# training region, and FAULTS is positive if a walker is not sound.
-COUNT, WEIGHT, EXCESS, SQUARES, OUTSIDE, FAULTS = range(6)
-TALLY_SIZE = 6
+# training region, and FAULTS is positive if a walker is not sound. A guided step adds up the weight whose
+# move was REJECTED, and that whose move STRAYED from the starting structure.
+COUNT, WEIGHT, EXCESS, SQUARES, OUTSIDE, FAULTS, REJECTED, STRAYED = range(8)
+TALLY_SIZE = 8
 
 _ALPHA = 0.5  # the feedback of Eq. 4, times the time step
 _RESAMPLE_BELOW = 0.8  # effective sample size, as a share of the walkers
@@ -33,7 +34,7 @@ def is_healthy(size: float, weight: int, target: int) -> bool:
 def next_energies(
     reference: float, weight: int, excess: int, size: float, target: int, time_step: float
 ) -> tuple[float, float]:
-    """The reference energy, by Eq. 4 of DiRisio et al., and the mean potential."""
+    """The reference energy, by Eq. 4 of DiRisio et al., and the mean potential or local energy."""
     mean_potential = reference + excess / weight / time_step
     return mean_potential - _ALPHA / time_step * (size - target) / target, mean_potential
 

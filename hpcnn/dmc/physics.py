@@ -53,6 +53,13 @@ def excess_and_growth(energy: Value, reference: Value, time_step: Value) -> tupl
 
 
 @physics
+def bounded(excess: Value) -> Value:
+    """Within the range that the sums allow."""
+    excess = where(excess > np.float32(_LARGEST_EXCESS), np.float32(_LARGEST_EXCESS), excess)
+    return where(excess < np.float32(-_LARGEST_EXCESS), np.float32(-_LARGEST_EXCESS), excess)
+
+
+@physics
 def is_sound(energy: Value, growth: Value, floor: Value) -> Value:
     """False for NaN, infinity, a hole in the surface, or an explosion."""
     return (energy >= floor) & (energy < np.float32(np.inf)) & (growth < np.float32(LARGEST_GROWTH))

@@ -27,16 +27,17 @@ def with_room(rows: int, count: int) -> np.ndarray:
 
 
 class Population:
-    """The columns of `matrix` are walkers; its rows are 3 atoms coordinates, the ancestor and any weight.
+    """The columns of `matrix` are walkers; its rows are 3 atoms coordinates, the ancestor and, last, any weight.
 
     Once a GPU has advanced the population, `matrix` and its views are CuPy arrays, and `arrays` is that module.
     """
 
-    def __init__(self, run: int, atoms: int, continuous: bool, total: int, group: Ranks) -> None:
-        self.run, self.atoms, self.continuous, self.total, self.group = run, atoms, continuous, total, group
+    def __init__(self, run: int, atoms: int, rows: int, total: int, group: Ranks) -> None:
+        self.run, self.atoms, self.total, self.group = run, atoms, total, group
+        self.continuous = rows > 3 * atoms + 1
         self.first, last = even_split(total, group.size)[group.rank : group.rank + 2].tolist()
         self.count = last - self.first
-        self.matrix = with_room(3 * atoms + 1 + continuous, self.count)
+        self.matrix = with_room(rows, self.count)
         self.arrays: Any = np
         self.reference = 0.0  # hartree
         self.matrix[3 * atoms + 1 :, : self.count] = 1.0
@@ -76,7 +77,7 @@ class Population:
 
     def rebalance(self, counts: np.ndarray, spare: np.ndarray) -> np.ndarray:
         """Even out shards of the given sizes, keeping the order. Takes a spare matrix and returns one."""
-        target = _at_least(spare, -(-self.total // self.group.size))
+        target = at_least(spare, -(-self.total // self.group.size))
         self.first, self.count = even_out(self.matrix, target, counts, self.group, np)
         spare, self.matrix = self.matrix, target
         return spare
@@ -97,7 +98,7 @@ class Population:
         tooth, remainder = divmod(offset + bounds[rank] * weight, teeth)
         _find_parents(self.matrix[-1], tooth - below[rank], remainder, weight, teeth, parents)
         self.first, self.count = bounds[rank], len(parents)
-        target = _at_least(spare, self.count)
+        target = at_least(spare, self.count)
         _take(self.matrix, parents, target)
         target[-1, : self.count] = weight / teeth / FIXED_ONE
         spare, self.matrix = self.matrix, target
@@ -125,7 +126,7 @@ def compile_comb() -> None:
     _take(matrix, parents, matrix)
 
 
-def _at_least(matrix: np.ndarray, count: int) -> np.ndarray:
+def at_least(matrix: np.ndarray, count: int) -> np.ndarray:
     return matrix if count <= matrix.shape[1] - WIDTH else with_room(len(matrix), count)
 
 

@@ -19,6 +19,7 @@ class Propagator(ABC):
     def __init__(self, system: System, potential: Potential, settings: DmcSettings, group: Ranks) -> None:
         self.system, self.potential, self.settings, self.group = system, potential, settings, group
         self.continuous = settings.weighting == "continuous"
+        self.time_step = settings.time_step  # a change takes effect at the next `load`
         self.walker_steps = 0  # of this group, since it was last reset
         self._atoms = len(system.order)
         self._rows = 3 * self._atoms + 1 + self.continuous
@@ -26,7 +27,7 @@ class Propagator(ABC):
         self._batch = _BATCH_VALUES // (3 * self._atoms)
 
     def allocate(self, run: int, total: int) -> Population:
-        return Population(run, self._atoms, self.continuous, total, self.group)
+        return Population(run, self._atoms, self._rows, total, self.group)
 
     def start(self, run: int) -> Population:
         """All walkers at the minimum."""
@@ -43,7 +44,7 @@ class Propagator(ABC):
 
     def _widths(self, step: int) -> np.ndarray:
         masses = self.system.masses(self.settings, step)[self.system.order]
-        return np.sqrt(self.settings.time_step / masses).astype(np.float32)
+        return np.sqrt(self.time_step / masses).astype(np.float32)
 
     def _masses_change(self, done: int, until: int) -> bool:
         """Between steps done + 1 and `until`."""

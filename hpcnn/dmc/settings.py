@@ -10,6 +10,7 @@ from hpcnn.molecule import MoleculeSettings
 from hpcnn.potentials.settings import PotentialSettings
 
 MOST_STEPS = 10**8  # summed over runs: rank 0 holds the traces
+STRAYING_ANGSTROM = 0.5  # root-mean-square change of the distances between heavy atoms
 
 Step = Annotated[int, Meta(ge=0, le=MOST_STEPS)]
 Steps = Annotated[int, Meta(ge=1, le=MOST_STEPS)]
@@ -42,6 +43,10 @@ class Snapshots(Settings, frozen=True):
             raise ValueError(f"descendant_steps ({self.descendant_steps}) must not exceed every ({self.every}).")
 
 
+class Constraint(Settings, frozen=True):
+    radius_angstrom: Annotated[float, Meta(gt=0, le=1000)] = STRAYING_ANGSTROM
+
+
 class DmcSettings(Settings, frozen=True):
     walkers: Annotated[int, Meta(ge=1, le=500_000_000)] = 20000
     steps: Steps = 20000
@@ -53,6 +58,7 @@ class DmcSettings(Settings, frozen=True):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     dedicated_coordinator: bool = False
     seed: Seed = -1  # left out: drawn at random
+    constraint: Constraint | None = None
     mass_ramp: MassRamp | None = None
     snapshots: Snapshots | None = None
 
