@@ -54,9 +54,11 @@ class Draft:
             raise InputError(f"{job} must be a table, headed [{job}].")
         self.typed = inputs.convert(self.tables, schema)
         self.molecule = load_molecule(self.typed.molecule, self.folder)
+        if self.molecule.is_model and job != "dmc":
+            raise InputError("A model problem, given by molecule.coordinates_bohr, suits only the DMC job.")
         potential = self.typed.potential
-        script = (potential.python or "").rpartition(":")[0]
-        names = (self.typed.molecule.geometry, potential.model, potential.library, script)
+        names = [self.typed.molecule.geometry, potential.model, potential.library, *_scripts(given)]
+        names += [str(self.table.get(key, "")) for key in ("start", "guide_from")]
         taken += [self.folder / inputs.expand_home(name) for name in names if name]
         taken += [path for pattern in potential.data_patterns() for path in inputs.matching(pattern, self.folder)]
         self._taken = [path.resolve() for path in taken]
@@ -98,8 +100,19 @@ class Draft:
             yield differ("potential.arguments", old, new)
 
 
+def _scripts(table: Mapping[str, Any]) -> Iterator[str]:
+    """The file of every "file.py:function" in the input."""
+    for value in table.values():
+        if isinstance(value, Mapping):
+            yield from _scripts(value)
+        elif isinstance(value, str):
+            yield value.rpartition(":")[0]
+
+
 def _molecule_differences(old: Molecule, new: Molecule) -> Iterator[str]:
-    if old.elements != new.elements or not np.allclose(old.masses_amu, new.masses_amu, rtol=1e-7, atol=0):
+    if old.dimensions != new.dimensions:
+        yield differ("the number of dimensions", old.dimensions, new.dimensions)
+    elif old.elements != new.elements or not np.allclose(old.masses_amu, new.masses_amu, rtol=1e-7, atol=0):
         if old.symbols != new.symbols:
             yield differ("the molecule", " ".join(old.symbols), " ".join(new.symbols))
         else:

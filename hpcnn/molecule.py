@@ -1,9 +1,11 @@
-"""Atoms, isotopes and XYZ files."""
+"""Atoms, isotopes and XYZ files, and the particles of model problems."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated
 
@@ -17,16 +19,45 @@ from hpcnn.units import ANGSTROM_PER_BOHR, CM1_PER_HARTREE, ELECTRON_MASSES_PER_
 
 MOST_ATOMS = 150
 _HYDROGEN_ISOTOPES = {"D": "2H", "T": "3H"}
+# A model problem's particles have one of these for an element, so that every file which lists atoms records it.
+_PARTICLES = {"1-D particle": 1, "2-D particle": 2, "3-D particle": 3}
+_LARGEST_TRAJECTORY_MEGABYTES = 200
+
+Mass = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+Position = list[Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]]
+type _Lines = list[tuple[int, str]]  # each with its number in the file
 
 
 class MoleculeSettings(Settings, frozen=True):
-    geometry: str
-    masses_amu: list[Annotated[float, msgspec.Meta(gt=0, le=1e30)]] | None = None
+    geometry: str | None = None
+    masses_amu: list[Mass] | None = None
     isotopologues: Annotated[list[str], msgspec.Meta(min_length=1, max_length=1000)] | None = None
+    # These describe a model problem.
+    coordinates_bohr: list[Position] | None = None
+    masses_au: list[Mass] | None = None
 
     def __post_init__(self) -> None:
+        if self.coordinates_bohr is not None:
+            self._check_model(self.coordinates_bohr)
+        elif self.geometry is None:
+            raise ValueError("the input needs molecule.geometry, or coordinates_bohr for a model problem.")
+        elif self.masses_au is not None:
+            raise ValueError("masses_au applies only to a model problem. Give masses_amu.")
         if self.masses_amu and self.isotopologues:
             raise ValueError("give masses_amu or isotopologues, not both.")
+
+    def _check_model(self, rows: list[Position]) -> None:
+        if self.geometry is not None or self.isotopologues:
+            raise ValueError("a model problem, given by coordinates_bohr, has no geometry file or isotopologues.")
+        if len(rows) > MOST_ATOMS or {len(row) for row in rows} not in ({1}, {2}, {3}):
+            raise ValueError(
+                f"coordinates_bohr must list 1 to {MOST_ATOMS} particles, all with the same one, two or three "
+                "coordinates, such as [[0.0]]."
+            )
+        if (self.masses_amu is None) == (self.masses_au is None):
+            raise ValueError("a model problem needs exactly one of masses_amu and masses_au.")
+        if len(masses := self.masses_amu or self.masses_au or []) != len(rows):
+            raise ValueError(f"there are {len(masses)} masses for the {len(rows)} particles in coordinates_bohr.")
 
 
 @dataclass(frozen=True)
@@ -36,11 +67,35 @@ class Molecule:
     masses_amu: np.ndarray
     geometry: np.ndarray  # (atoms, 3), bohr
 
+    @property
+    def is_model(self) -> bool:
+        return is_model(self.elements)
+
+    @property
+    def dimensions(self) -> int:
+        return dimensions_of(self.elements)
+
+
+def is_model(elements: Sequence[str]) -> bool:
+    """Whether these are the particles of a model problem, which have no chemistry and no free rotation."""
+    return elements[0] in _PARTICLES
+
+
+def dimensions_of(elements: Sequence[str]) -> int:
+    """How many of x, y and z matter. Walkers diffuse freely along the others, which adds nothing to the energy."""
+    return _PARTICLES.get(elements[0], 3)
+
+
+def in_three_dimensions(x: np.ndarray) -> np.ndarray:
+    """Pad the last axis with zeros."""
+    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) if x.shape[-1] < 3 else x
+
 
 def atomic_numbers(elements: Sequence[str]) -> np.ndarray:
     return np.array([periodictable.elements.symbol(element).number for element in elements], dtype=float)
 
 
+@functools.cache
 def identify(label: str) -> tuple[str, str, float]:
     """The tidied symbol, element and mass (amu) of "o", "8", "18O" or "D".
 
@@ -68,6 +123,8 @@ def identify(label: str) -> tuple[str, str, float]:
 
 
 def load_molecule(settings: MoleculeSettings, folder: Path) -> Molecule:
+    if settings.geometry is None:
+        return _model(settings)
     molecule = read_xyz(folder / expand_home(settings.geometry))
     if settings.masses_amu is not None:
         if len(settings.masses_amu) != len(molecule.symbols):
@@ -81,6 +138,13 @@ def load_molecule(settings: MoleculeSettings, folder: Path) -> Molecule:
             hint = f" In electron masses it would be {mass / ELECTRON_MASSES_PER_AMU:.4g} amu." if mass > usual else ""
             raise InputError(f"A mass of {mass:g} for {element} ({usual:.4f} amu) is not in amu.{hint}")
     return molecule
+
+
+def _model(settings: MoleculeSettings) -> Molecule:
+    positions = np.array(settings.coordinates_bohr)
+    count, dimensions = positions.shape
+    masses = np.array(settings.masses_amu or np.array(settings.masses_au) / ELECTRON_MASSES_PER_AMU)
+    return Molecule(("X",) * count, (list(_PARTICLES)[dimensions - 1],) * count, masses, in_three_dimensions(positions))
 
 
 def substituted(molecule: Molecule, labels: str) -> Molecule:
@@ -98,12 +162,37 @@ def substituted(molecule: Molecule, labels: str) -> Molecule:
 
 def read_xyz(path: Path) -> Molecule:
     """One structure, in angstrom. The count and comment lines may be left out, and extended XYZ is read."""
-    lines = [(number, line.strip()) for number, line in enumerate(read_text(path, "geometry").split("\n"), 1)]
-    while lines and not lines[0][1]:
-        del lines[0]
+    return _structure(_numbered_lines(read_text(path, "geometry")), path)
+
+
+def read_frames(path: Path) -> list[tuple[Molecule, str]]:
+    """Every structure in an XYZ file, with its comment line."""
+    lines = _numbered_lines(read_text(path, "XYZ file", _LARGEST_TRAJECTORY_MEGABYTES))
+    frames, start = [], 0
+    while start < len(lines):
+        if not lines[start][1]:
+            start += 1
+            continue
+        count = _count(lines[start][1])
+        frame = lines[start : None if count is None else start + count + 2]
+        frames.append((_structure(frame, path), frame[1][1] if count else ""))
+        start += len(frame)
+    return frames
+
+
+def _numbered_lines(text: str) -> _Lines:
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
+    return list(dropwhile(lambda line: not line[1], lines))
+
+
+def _count(line: str) -> int | None:
+    return int(count[1]) if (count := re.fullmatch(r"(\d+)[,;\s]*", line)) else None
+
+
+def _structure(lines: _Lines, path: Path) -> Molecule:
     promised, comment = None, ""
-    if len(lines) > 1 and (count := re.fullmatch(r"(\d+)[,;\s]*", lines[0][1])):
-        promised, comment, lines = int(count[1]), lines[1][1], lines[2:]
+    if len(lines) > 1 and (promised := _count(lines[0][1])) is not None:
+        comment, lines = lines[1][1], lines[2:]
     rows = [(number, fields) for number, line in lines if (fields := _split(line))]
     if promised is not None and len(rows) != promised:
         raise InputError(

@@ -39,8 +39,8 @@ def relax(energies: Energies, geometry: np.ndarray) -> np.ndarray:
     return candidates[np.nanargmin(energies(candidates))]
 
 
-def hessian(energies: Energies, geometry: np.ndarray) -> np.ndarray:
-    """(3 atoms, 3 atoms), with overall translation and rotation removed if the surface ignores them."""
+def hessian(energies: Energies, geometry: np.ndarray, may_be_free: bool = True) -> np.ndarray:
+    """(3 atoms, 3 atoms), with overall translation and rotation removed if `may_be_free` and the surface ignores them."""
     size = geometry.size
     steps = _HESSIAN_STEP * np.eye(size).reshape(size, *geometry.shape)
     result = np.zeros((size, size))
@@ -51,7 +51,7 @@ def hessian(energies: Energies, geometry: np.ndarray) -> np.ndarray:
         values = energies(geometry + np.concatenate([along, -along, across, -across])).reshape(4, -1)
         result[row, row:] = result[row:, row] = (values[0] + values[1] - values[2] - values[3]) / scale**2
     result /= 4 * _HESSIAN_STEP**2
-    if not _ignores_rigid_motion(energies, geometry):
+    if not (may_be_free and _ignores_rigid_motion(energies, geometry)):
         return result
     translations = [np.broadcast_to(axis, geometry.shape) for axis in np.eye(3)]
     rotations = [np.cross(axis, geometry - geometry.mean(axis=0)) for axis in np.eye(3)]

@@ -30,6 +30,8 @@ _SOFTEST = 0.15  # for a molecule with bonds; NO+ in hartree, read as eV, has 0.
 _UNIT_NAMES = {"ev": "eV", "kj/mol": "kJ/mol"}
 _FARTHEST_BOHR = 3.0  # beyond this the search has run away, and frequencies say nothing of the unit
 _PROBES, _FARTHEST_PROBE = 256, 0.4
+# In bohr. Beyond these, a soft mode's harmonic width says little about its real one.
+_HARMONIC_REACH, _HARMONIC_REACH_OF_A_MODEL = 0.3, 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,14 @@ class System:
         """In atomic units, during the given step."""
         masses = self.molecule.masses_amu * ELECTRON_MASSES_PER_AMU
         return masses * settings.mass_ramp.factors(step) if settings.mass_ramp else masses
+
+    def rest_masses(self) -> np.ndarray:
+        """In atomic units and the potential's order, without any ramp."""
+        return self.molecule.masses_amu[self.order] * ELECTRON_MASSES_PER_AMU
+
+    def harmonic_reach(self) -> float:
+        """How far, in bohr, a starting walker may be moved on the word of the force constants."""
+        return _HARMONIC_REACH_OF_A_MODEL if self.molecule.is_model else _HARMONIC_REACH
 
     def elements(self) -> tuple[str, ...]:
         """In the potential's order."""
@@ -103,16 +113,19 @@ def build_system(molecule: Molecule, potential: "Potential", *, find_zero: bool,
     given = energy(molecule.geometry)
     at_minimum = not find_zero and given < 1 / CM1_PER_HARTREE
     minimum = molecule.geometry if at_minimum else harmonic.relax(energies, molecule.geometry)
+    minimum = np.where(np.arange(3) < molecule.dimensions, minimum, 0.0)
     zero = energy(minimum) if find_zero else 0.0
     force_constants = harmonic.hessian(
-        lambda x: _finite(energies(x), potential, "geometries near the minimum"), minimum
+        lambda x: _finite(energies(x), potential, "geometries near the minimum"),
+        minimum,
+        may_be_free=not molecule.is_model,
     )
     usual_masses = _usual_masses(molecule)
     modes = harmonic.frequencies(force_constants, usual_masses)
     if check_unit and np.abs(minimum - molecule.geometry).max() < _FARTHEST_BOHR:
         check_energy_unit(molecule, force_constants, potential.name, "hartree")
     highest_start = max(_HIGHEST_START * modes.sum() / 2, 5000 / CM1_PER_HARTREE)
-    if given - zero > highest_start:
+    if given - zero > highest_start and not molecule.is_model:
         raise _far_from_minimum(molecule, energies, zero, potential)
     widths = np.minimum(0.3, (usual_masses * modes.max(initial=1e-3)) ** -0.5)[:, None]
     generator = np.random.default_rng(0)
@@ -185,7 +198,8 @@ def _finite(values: np.ndarray, potential: "Potential", where: str) -> np.ndarra
 
 def _usual_masses(molecule: Molecule) -> np.ndarray:
     """Those of the elements, so that a check judges the surface alone."""
-    return np.array([identify(element)[2] for element in molecule.elements]) * ELECTRON_MASSES_PER_AMU
+    masses = molecule.masses_amu if molecule.is_model else [identify(element)[2] for element in molecule.elements]
+    return np.array(masses) * ELECTRON_MASSES_PER_AMU
 
 
 def check_energy_unit(molecule: Molecule, force_constants: np.ndarray, name: str, assumed: str) -> None:

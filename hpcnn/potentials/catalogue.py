@@ -44,6 +44,8 @@ def load_for(
     """A plug-in that does not list its atoms takes the molecule's. `function` spares its import."""
     if settings.data is not None:
         raise InputError("potential.data has energies at fixed points only. Fit a network with `hpcnn surface` first.")
+    if molecule.is_model and (settings.python is None or settings.atoms):
+        raise InputError("A model problem needs potential.python, and has no use for potential.atoms.")
     if settings.name is not None:
         return _built_in(settings.name).for_molecule(molecule)
     if settings.model is not None:

@@ -1,10 +1,5 @@
 """A user's Python function, or compiled routine, as a potential."""
 
-import contextlib
-import importlib.machinery
-import importlib.util
-import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from hpcnn.errors import InputError
-from hpcnn.inputs import expand_home, suggestion
 from hpcnn.kernels.arrays import on_host
-from hpcnn.molecule import identify
+from hpcnn.molecule import dimensions_of, identify, is_model
 from hpcnn.potentials.base import Potential
 from hpcnn.potentials.library import Routine
 from hpcnn.potentials.settings import PotentialSettings
 from hpcnn.units import CM1_PER_HARTREE, ENERGY_UNITS_PER_HARTREE, LENGTH_UNITS_PER_BOHR
+from hpcnn.user_code import describe, import_function
 
 _COARSEST = 1 / CM1_PER_HARTREE
 
@@ -35,13 +30,14 @@ class PlugInPotential(Potential):
 
     @property
     def unit_is_assumed(self) -> bool:
-        return self.settings.energy_unit is None
+        return self.settings.energy_unit is None and not is_model(self.elements)
 
     def _evaluate(self, geometries: np.ndarray) -> np.ndarray:
         return self.call(geometries)
 
     def call(self, geometries: Any) -> Any:
         """For NumPy or CuPy arrays of float64."""
+        geometries = geometries[:, :, : dimensions_of(self.elements)]
         try:
             # The product is a copy, which the function is free to change.
             returned = self.function(
@@ -51,7 +47,7 @@ class PlugInPotential(Potential):
         except (Exception, SystemExit) as error:
             if isinstance(self.function, Routine):
                 raise  # its messages are hpcnn's own
-            raise InputError(f"The potential {self.name} raised {_describe(error)}") from error
+            raise InputError(f"The potential {self.name} raised {describe(error)}") from error
         if energies.dtype.kind not in "fiu":
             kind = energies.dtype.name if isinstance(returned, np.ndarray) else type(returned).__name__
             raise InputError(f"The potential {self.name} returned {kind}; it must return real energies of shape (n,).")
@@ -77,7 +73,7 @@ def load_plug_in(
     settings: PotentialSettings, folder: Path, elements: tuple[str, ...], function: Callable[..., Any] | None
 ) -> PlugInPotential:
     if settings.python is not None:
-        name, function = settings.python, function or _import_function(settings.python, folder)
+        name, function = settings.python, function or import_function(settings.python, folder, "potential.python")
     else:
         name, function = f"{settings.library}:{settings.symbol}", Routine(settings, folder)
     return PlugInPotential(
@@ -89,41 +85,3 @@ def load_plug_in(
         # A copy, or a function that keeps notes in it would change the stored input.
         arguments=(dict(settings.arguments),) if isinstance(settings.arguments, dict) else (),
     )
-
-
-def _import_function(reference: str, folder: Path) -> Callable[..., Any]:
-    file, _, name = reference.rpartition(":")
-    if not file or not name.isidentifier():
-        raise InputError(f'potential.python must have the form "file.py:function", not {reference!r}.')
-    path = (folder / expand_home(file)).resolve()
-    if not path.is_file():
-        raise InputError(f"There is no file {path}, which potential.python names.")
-    loader = importlib.machinery.SourceFileLoader(f"hpcnn_plugin_{path.stem}", str(path))
-    specification = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
-    assert specification is not None
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(specification)
-    # The file may import its neighbours and open its data by relative paths, as under PyVibDMC.
-    sys.path[:] = [str(path.parent), *(entry for entry in sys.path if entry != str(path.parent))]
-    try:
-        with contextlib.chdir(path.parent):
-            # From the source: cached bytecode can miss an edit made within the same second.
-            exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"Importing {path} raised {_describe(error)}") from error
-    functions = {key: value for key, value in vars(module).items() if callable(value)}
-    if name not in functions:
-        raise InputError(f"{path} has no function {name!r}. {suggestion(name, list(functions)) if functions else ''}")
-
-    def in_its_folder(*arguments: Any) -> Any:
-        with contextlib.chdir(path.parent):
-            return functions[name](*arguments)
-
-    return in_its_folder
-
-
-def _describe(error: BaseException) -> str:
-    """The exception, and the line of the user's code that it came through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-    own = [frame for frame in frames if frame.filename == frames[0].filename and not isinstance(error, SyntaxError)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"

@@ -1,0 +1,174 @@
+"""Fixed-node excited states: walkers die on crossing the node, or on touching it within a step (Anderson, 1976)."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+
+from hpcnn.dmc.coordinate import LinearCoordinate
+from hpcnn.dmc.mode_settings import NodeSettings
+from hpcnn.dmc.system import System
+from hpcnn.errors import InputError
+from hpcnn.kernels.compiler import Value, kernel, physics
+from hpcnn.kernels.lanes import WIDTH
+from hpcnn.kernels.maths import LOG2_E, exp2, log, where
+from hpcnn.kernels.tiles import allocate, tile
+from hpcnn.user_code import WalkerFunction
+
+_FATAL = np.float32(80.0)  # -ln(survival) of a walker that has crossed
+_CERTAIN = np.float32(30.0)  # beyond 2^-30, the chance of touching the node is lost in float32
+_STEP_BOHR = 1e-3
+_NEWTON_STEPS = 8
+_TOO_CLOSE = 0.1  # of the state's width
+_G_TOLERANCE = 1.25
+_PROBES = 32
+
+
+class Node(ABC):
+    """Walkers are (n, atoms, 3) in bohr, in the potential's order. Distances from the node are mass-weighted."""
+
+    def __init__(self, settings: NodeSettings, system: System) -> None:
+        self._system, self._inverse_masses = system, 1 / system.rest_masses()[:, None]
+        self._at, self._sign = settings.at_bohr, 1 if settings.side == "above" else -1
+        self._work = allocate(2, 0)
+        self.name = f"The node {settings.coordinate or settings.python}"
+
+    def extra_energy(self, old: np.ndarray, new: np.ndarray, step: int, time_step: float) -> np.ndarray:
+        """-ln(chance of surviving the move) / time_step, to be added to the potential."""
+        count = len(old)
+        if count > self._work.shape[1] - WIDTH:
+            self._work = allocate(2, count)
+        self._work[0, :count], self._work[1, :count] = self._distances(old, step), self._distances(new, step)
+        _penalties(self._work, count, np.float32(1 / time_step))
+        return self._work[0, :count].copy()
+
+    def onto_its_side(self, x: np.ndarray) -> np.ndarray:
+        """Walkers beyond the node or on it move across, at least as far as the peak of a harmonic excited state."""
+        x = np.array(x, np.float64, order="C")
+        distances, width = self._distances(x, 1), self._width()
+        misplaced = distances < _TOO_CLOSE * width
+        x[misplaced] = self._moved(x[misplaced], np.maximum(-distances[misplaced], width))
+        if not (self._distances(x, 1) > 0).all():
+            raise InputError(f"{self.name} leaves no room for the first walkers. Check it, or give dmc.start a file.")
+        return x
+
+    @abstractmethod
+    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinate q, and Wilson's G = sum of (dq/dx)^2 / mass."""
+
+    @abstractmethod
+    def _values(self, x: np.ndarray, step: int) -> np.ndarray: ...
+
+    def _distances(self, x: np.ndarray, step: int) -> np.ndarray:
+        values, metric = self._measure(x, step)
+        # Where the coordinate is stationary, the node is infinitely far.
+        return (values - self._at) * self._sign / np.sqrt(metric + 1e-30)
+
+    def _gradient(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """By central differences, with the G that follows from it."""
+        gradient = np.zeros(x.shape)
+        for atom, axis in np.ndindex(x.shape[1], self._system.molecule.dimensions):
+            both = np.array([x, x], np.float64)
+            both[:, :, atom, axis] += [[_STEP_BOHR], [-_STEP_BOHR]]
+            forward, backward = self._values(both.reshape(-1, *x.shape[1:]), step).reshape(2, len(x))
+            gradient[:, atom, axis] = (forward - backward) / (2 * _STEP_BOHR)
+        return gradient, (gradient**2 * self._inverse_masses).sum(axis=(1, 2))
+
+    def _moved(self, x: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """To these distances from the node, by Newton's method along its normal."""
+        for _ in range(_NEWTON_STEPS):
+            gradient, metric = self._gradient(x, 1)
+            if not metric.all():
+                raise InputError(f"{self.name} does not change when the first walkers' atoms move.")
+            shortfall = self._at + self._sign * distances * np.sqrt(metric) - self._values(x, 1)
+            x = x + (shortfall / metric)[:, None, None] * gradient * self._inverse_masses
+        return x
+
+    def _width(self) -> float:
+        """Of the harmonic ground state, across the node."""
+        system = self._system
+        gradient, metric = self._gradient(system.minimum[None, system.order], 1)
+        if not metric.all():
+            raise InputError(f"{self.name} does not change when atoms move from the minimum.")
+        move = (gradient[0] * self._inverse_masses / np.sqrt(metric[0]))[np.argsort(system.order)]
+        square_frequency = max(move.ravel() @ system.force_constants @ move.ravel(), 1e-30)
+        return min(square_frequency**-0.25, system.harmonic_reach() / np.linalg.norm(move, axis=1).max())
+
+
+class _LinearNode(Node):
+    def __init__(self, settings: NodeSettings, system: System, text: str) -> None:
+        super().__init__(settings, system)
+        self._coordinate = LinearCoordinate(text, system, "dmc.node.coordinate")
+
+    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        values, metric = self._coordinate.measure(x)
+        return values, metric
+
+    def _values(self, x: np.ndarray, step: int) -> np.ndarray:
+        return self._coordinate.values(x)
+
+
+class _UserNode(Node):
+    def __init__(self, settings: NodeSettings, system: System, reference: str, folder: Path) -> None:
+        super().__init__(settings, system)
+        dimensions, metric = system.molecule.dimensions, settings.g_matrix
+        self._function = WalkerFunction(reference, folder, "dmc.node.python", dimensions)
+        self._takes_step = not self._function.accepts(1)
+        self._metric = (
+            WalkerFunction(metric, folder, "dmc.node.g_matrix", dimensions) if isinstance(metric, str) else metric
+        )
+        if metric is not None:
+            self._check_metric()
+
+    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        if self._metric is None:
+            metric = self._gradient(x, step)[1]
+        elif isinstance(self._metric, WalkerFunction):
+            if ((metric := self._metric.values(x)) <= 0).any():
+                raise InputError(f"{self._metric.name} returned {metric.min():.3g}; it must be positive.")
+        else:
+            metric = np.full(len(x), self._metric)
+        return self._values(x, step), metric
+
+    def _values(self, x: np.ndarray, step: int) -> np.ndarray:
+        # PyVibDMC counts steps from 0.
+        return self._function.values(x, step - 1) if self._takes_step else self._function.values(x)
+
+    def _check_metric(self) -> None:
+        """A wrong G, as from masses in amu, would shift the energy and show no other sign."""
+        probes = self._system.probe_geometries[-_PROBES:, self._system.order]
+        on_node = self._moved(probes, np.zeros(_PROBES))
+        given, found = self._measure(on_node, 1)[1], self._gradient(on_node, 1)[1]
+        if not 1 / _G_TOLERANCE < np.median(given / found) < _G_TOLERANCE:
+            raise InputError(
+                f"dmc.node.g_matrix is {np.median(given):.4g} on the node, but the gradient of the function and the "
+                f"masses give {np.median(found):.4g} in atomic units. Correct it, or leave it out."
+            )
+
+
+def load_node(settings: NodeSettings, system: System, folder: Path) -> Node:
+    node = (
+        _UserNode(settings, system, settings.python, folder)
+        if settings.python is not None
+        else _LinearNode(settings, system, settings.coordinate or "")
+    )
+    node.onto_its_side(system.minimum[None, system.order])  # to find faults before the job starts
+    return node
+
+
+@physics
+def _penalty(before: Value, after: Value, rate: Value) -> Value:
+    """A free path between these distances from a plane misses it with the chance 1 - exp(-2 before after / dtau)."""
+    zero = np.float32(0.0)
+    exponent = before * after * (rate * np.float32(2 * LOG2_E))
+    exponent = where(exponent > _CERTAIN, _CERTAIN, where(exponent > zero, exponent, zero))
+    survival = np.float32(1.0) - exp2(zero - exponent)
+    return where((after > zero) & (exponent > zero) & (survival > zero), zero - log(survival), _FATAL) * rate
+
+
+@kernel
+def _penalties(work: np.ndarray, count: int, rate: np.float32) -> None:
+    """From the distances before and after, in the two rows of `work`, to energies in the first."""
+    for start in range(0, count, WIDTH):
+        rows = tile(work, start)
+        rows[0] = _penalty(rows[0], rows[1], rate)
