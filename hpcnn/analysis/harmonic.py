@@ -40,7 +40,7 @@ def relax(energies: Energies, geometry: np.ndarray) -> np.ndarray:
 
 
 def hessian(energies: Energies, geometry: np.ndarray, may_be_free: bool = True) -> np.ndarray:
-    """(3 atoms, 3 atoms), with overall translation and rotation removed if `may_be_free` and the surface ignores them."""
+    """(3 atoms, 3 atoms), without overall translation and rotation if `may_be_free` and the surface ignores them."""
     size = geometry.size
     steps = _HESSIAN_STEP * np.eye(size).reshape(size, *geometry.shape)
     result = np.zeros((size, size))

@@ -1,7 +1,9 @@
 """Sums of distances and Cartesian coordinates, such as "r(1,2) - r(1,3)", for many walkers at once."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from hpcnn.errors import InputError
 from hpcnn.kernels.compiler import Column, Table, Value, kernel, physics
 from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.maths import for_each, sqrt
-from hpcnn.kernels.tiles import allocate, allocate_scratch, table, tile
+from hpcnn.kernels.tiles import allocate_scratch, table, tile
 
 _TERM = re.compile(r"([+-])(?:((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?)\*?)?(?:r\((\d+),(\d+)\)|([xyz])\((\d+)\))")
 _TINY = np.float32(1e-30)  # keeps coincident atoms from giving NaN
@@ -19,10 +21,9 @@ _TINY = np.float32(1e-30)  # keeps coincident atoms from giving NaN
 class LinearCoordinate:
     def __init__(self, text: str, system: System, key: str) -> None:
         terms = list(_terms(text, system, key))
-        self._dimensions = system.molecule.dimensions
-        # Only the atoms that it names are copied, and they are numbered afresh.
+        # Only the atoms that it names are read, and they are numbered afresh.
         atoms = sorted({atom for _, named, _ in terms for atom in named})
-        self._atoms = np.argsort(system.order)[atoms]
+        places, dimensions = np.argsort(system.order)[atoms], system.molecule.dimensions
         slopes, pairs, factors = np.zeros((len(atoms), 3)), [], []
         for factor, named, axis in terms:
             if axis is None:
@@ -30,20 +31,21 @@ class LinearCoordinate:
                 factors.append(factor)
             else:
                 slopes[atoms.index(named[0]), axis] += factor
-        inverse_masses = np.repeat(1 / system.rest_masses()[self._atoms], 3)
-        self._layout = np.array([slopes.size, len(factors), *pairs], np.int32)
+        inverse_masses = np.repeat(1 / system.rest_masses()[places], 3)
         self._numbers = np.concatenate([slopes.ravel(), inverse_masses, factors]).astype(np.float32)
-        self._scratch, self._work = allocate_scratch(slopes.size), allocate(slopes.size + 2, 0)
+        self._scratch = allocate_scratch(2 * slopes.size)
+        self._kernel = _measure_kernel(tuple(places.tolist()), dimensions, tuple(pairs))
 
     def measure(self, x: np.ndarray) -> np.ndarray:
         """For (n, atoms, 3) in the potential's order, two float32 rows: q, and G = sum of (dq/dx)^2 / mass."""
         count = len(x)
-        if count > self._work.shape[1] - WIDTH:
-            self._work = allocate(len(self._work), count)
-        for place, atom in enumerate(self._atoms):
-            self._work[3 * place : 3 * place + self._dimensions, :count] = x[:, atom, : self._dimensions].T
-        _measure(self._work, count, self._layout, self._numbers, self._scratch)
-        return self._work[-2:, :count].copy()
+        if count < WIDTH or x.dtype != np.float32 or x.strides[0] != x.itemsize:
+            padded = np.zeros((*x.shape[1:], max(count, WIDTH)), np.float32).transpose(2, 0, 1)
+            padded[:count] = x
+            x = padded
+        result = np.empty((2, len(x)), np.float32)
+        self._kernel(x[:, 0, 0], x.strides[1] // 4, x.strides[2] // 4, self._numbers, self._scratch, result)
+        return result[:, :count]
 
     def values(self, x: np.ndarray) -> np.ndarray:
         return self.measure(x)[0]
@@ -99,11 +101,28 @@ def _pull(gradient: Column, first: int, second: int, amount: Value) -> None:
     gradient[second] = gradient[second] - amount
 
 
-@kernel
-def _measure(work: np.ndarray, count: int, layout: np.ndarray, numbers: np.ndarray, scratch: np.ndarray) -> None:
-    """The last two rows of `work` receive the results."""
-    for start in range(0, count, WIDTH):
-        x = tile(work, start)
-        value, metric = _value_and_metric(x, table(layout), table(numbers), tile(scratch, 0))
-        x[len(work) - 2] = value
-        x[len(work) - 1] = metric
+@functools.cache
+def _measure_kernel(places: tuple[int, ...], dimensions: int, pairs: tuple[int, ...]) -> Callable[..., Any]:
+    """With the atoms compiled in, the loops unroll."""
+    atoms, rows = len(places), 3 * len(places)
+    layout = np.array([rows, len(pairs) // 2, *pairs], np.int32)
+
+    def measure(
+        first_row: np.ndarray,
+        atom_stride: int,
+        axis_stride: int,
+        numbers: np.ndarray,
+        scratch: np.ndarray,
+        result: np.ndarray,
+    ) -> None:
+        """The other rows of coordinates lie at these strides from the first, and are read where they are."""
+        x, gradient = tile(scratch, 0), tile(scratch, rows * WIDTH)
+        for next_start in range(0, len(first_row), WIDTH):
+            start = min(next_start, len(first_row) - WIDTH)  # the last tile overlaps, as there is no padding
+            for atom in range(atoms):
+                for axis in range(dimensions):
+                    x[3 * atom + axis] = tile(first_row, start + places[atom] * atom_stride + axis * axis_stride)[0]
+            target = tile(result, start)
+            target[0], target[1] = _value_and_metric(x, layout, table(numbers), gradient)
+
+    return kernel(measure, repr((places, dimensions, pairs)))

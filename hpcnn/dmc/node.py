@@ -11,12 +11,13 @@ from hpcnn.dmc.system import System
 from hpcnn.errors import InputError
 from hpcnn.kernels.compiler import Value, kernel, physics
 from hpcnn.kernels.lanes import WIDTH
-from hpcnn.kernels.maths import LOG2_E, exp2, log, where
+from hpcnn.kernels.maths import LOG2_E, exp2, log, sqrt, where
 from hpcnn.kernels.tiles import allocate, tile
 from hpcnn.user_code import WalkerFunction
 
 _FATAL = np.float32(80.0)  # -ln(survival) of a walker that has crossed
 _CERTAIN = np.float32(30.0)  # beyond 2^-30, the chance of touching the node is lost in float32
+_TINY = np.float32(1e-36)  # where G vanishes, the node is very far
 _STEP_BOHR = 1e-3
 _NEWTON_STEPS = 8
 _TOO_CLOSE = 0.1  # of the state's width
@@ -30,39 +31,38 @@ class Node(ABC):
     def __init__(self, settings: NodeSettings, system: System) -> None:
         self._system, self._inverse_masses = system, 1 / system.rest_masses()[:, None]
         self._at, self._sign = settings.at_bohr, 1 if settings.side == "above" else -1
-        self._work = allocate(2, 0)
+        self._work = allocate(4, 0)
         self.name = f"The node {settings.coordinate or settings.python}"
 
     def extra_energy(self, old: np.ndarray, new: np.ndarray, step: int, time_step: float) -> np.ndarray:
         """-ln(chance of surviving the move) / time_step, to be added to the potential."""
         count = len(old)
         if count > self._work.shape[1] - WIDTH:
-            self._work = allocate(2, count)
-        self._work[0, :count], self._work[1, :count] = self._distances(old, step), self._distances(new, step)
-        _penalties(self._work, count, np.float32(1 / time_step))
+            self._work = allocate(4, count)
+        self._work[:2, :count], self._work[2:, :count] = self._measure(old, step), self._measure(new, step)
+        _penalties(self._work, count, self._at, self._sign, 1 / time_step)
         return self._work[0, :count].copy()
 
     def onto_its_side(self, x: np.ndarray) -> np.ndarray:
         """Walkers beyond the node or on it move across, at least as far as the peak of a harmonic excited state."""
         x = np.array(x, np.float64, order="C")
-        distances, width = self._distances(x, 1), self._width()
+        distances, width = self._distances(x), self._width()
         misplaced = distances < _TOO_CLOSE * width
         x[misplaced] = self._moved(x[misplaced], np.maximum(-distances[misplaced], width))
-        if not (self._distances(x, 1) > 0).all():
+        if not (self._distances(x) > 0).all():
             raise InputError(f"{self.name} leaves no room for the first walkers. Check it, or give dmc.start a file.")
         return x
 
     @abstractmethod
-    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """The coordinate q, and Wilson's G = sum of (dq/dx)^2 / mass."""
+    def _measure(self, x: np.ndarray, step: int) -> np.ndarray:
+        """Two rows: the coordinate q, and Wilson's G = sum of (dq/dx)^2 / mass."""
 
     @abstractmethod
     def _values(self, x: np.ndarray, step: int) -> np.ndarray: ...
 
-    def _distances(self, x: np.ndarray, step: int) -> np.ndarray:
-        values, metric = self._measure(x, step)
-        # Where the coordinate is stationary, the node is infinitely far.
-        return (values - self._at) * self._sign / np.sqrt(metric + 1e-30)
+    def _distances(self, x: np.ndarray) -> np.ndarray:
+        values, metric = self._measure(x, 1)
+        return (values - self._at) * self._sign / np.sqrt(metric + _TINY)
 
     def _gradient(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         """By central differences, with the G that follows from it."""
@@ -100,9 +100,8 @@ class _LinearNode(Node):
         super().__init__(settings, system)
         self._coordinate = LinearCoordinate(text, system, "dmc.node.coordinate")
 
-    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
-        values, metric = self._coordinate.measure(x)
-        return values, metric
+    def _measure(self, x: np.ndarray, step: int) -> np.ndarray:
+        return self._coordinate.measure(x)
 
     def _values(self, x: np.ndarray, step: int) -> np.ndarray:
         return self._coordinate.values(x)
@@ -120,7 +119,7 @@ class _UserNode(Node):
         if metric is not None:
             self._check_metric()
 
-    def _measure(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def _measure(self, x: np.ndarray, step: int) -> np.ndarray:
         if self._metric is None:
             metric = self._gradient(x, step)[1]
         elif isinstance(self._metric, WalkerFunction):
@@ -128,7 +127,7 @@ class _UserNode(Node):
                 raise InputError(f"{self._metric.name} returned {metric.min():.3g}; it must be positive.")
         else:
             metric = np.full(len(x), self._metric)
-        return self._values(x, step), metric
+        return np.array([self._values(x, step), metric])
 
     def _values(self, x: np.ndarray, step: int) -> np.ndarray:
         # PyVibDMC counts steps from 0.
@@ -157,18 +156,19 @@ def load_node(settings: NodeSettings, system: System, folder: Path) -> Node:
 
 
 @physics
-def _penalty(before: Value, after: Value, rate: Value) -> Value:
-    """A free path between these distances from a plane misses it with the chance 1 - exp(-2 before after / dtau)."""
+def _penalty(before: Value, after: Value, metric: Value, rate: Value) -> Value:
+    """A free path between two values of q misses q = 0 with the chance 1 - exp(-2 before after / G dtau)."""
     zero = np.float32(0.0)
-    exponent = before * after * (rate * np.float32(2 * LOG2_E))
-    exponent = where(exponent > _CERTAIN, _CERTAIN, where(exponent > zero, exponent, zero))
+    exponent = before * after * (rate * np.float32(2 * LOG2_E)) / metric
+    exponent = where(exponent > _CERTAIN, _CERTAIN, exponent)
     survival = np.float32(1.0) - exp2(zero - exponent)
-    return where((after > zero) & (exponent > zero) & (survival > zero), zero - log(survival), _FATAL) * rate
+    return where((after > zero) & (survival > zero), zero - log(survival), _FATAL) * rate
 
 
 @kernel
-def _penalties(work: np.ndarray, count: int, rate: np.float32) -> None:
-    """From the distances before and after, in the two rows of `work`, to energies in the first."""
+def _penalties(work: np.ndarray, count: int, at: float, sign: int, rate: float) -> None:
+    """From rows of q and G before the move and after it, to energies in the first row."""
     for start in range(0, count, WIDTH):
         rows = tile(work, start)
-        rows[0] = _penalty(rows[0], rows[1], rate)
+        before, after = (rows[0] - np.float32(at)) * np.float32(sign), (rows[2] - np.float32(at)) * np.float32(sign)
+        rows[0] = _penalty(before, after, sqrt(rows[1] * rows[3] + _TINY), np.float32(rate))

@@ -18,7 +18,7 @@ from hpcnn.units import ELECTRON_MASSES_PER_AMU
 type FirstWalkers = Callable[[int, int, int], np.ndarray]
 
 _BLOCK = 1024  # walkers that share a random stream, whichever ranks hold them
-_BOND_SWEEPS = 6
+_BOND_SWEEPS = 3
 
 
 def first_walkers(start: str, system: System, folder: Path, seed: int, walkers: int) -> FirstWalkers:

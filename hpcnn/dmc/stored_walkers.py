@@ -120,7 +120,7 @@ def _check_distances(path: Path, x: np.ndarray, system: System, labelled: bool) 
 
     def fits(walkers: np.ndarray) -> bool:
         ratios = _shortest_distances(walkers, kinds) / expected
-        return bool(1 / _TOLERANCE < ratios.min() and ratios.max() < _TOLERANCE)
+        return bool(ratios.min() > 1 / _TOLERANCE and ratios.max() < _TOLERANCE)
 
     if fits(x):
         return
