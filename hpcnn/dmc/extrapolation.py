@@ -1,0 +1,70 @@
+"""Takes energies at several time steps to a step of zero, and decides where more steps would help most.
+
+The bias is a sum of powers of the time step, whose coefficients are known only roughly beforehand. The best linear
+estimate then trades noise against the bias that it cannot rule out, and its error bar holds both.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_INCREMENT = 0.02  # of the steps so far
+_SURPRISE = 4.0  # in chi squared, above its mean, at which the sizes expected are doubled
+
+
+class BiasModel(NamedTuple):
+    """The bias at t units of time step is the sum of c t^power, where each c has a standard deviation of `size`."""
+
+    powers: np.ndarray
+    sizes: np.ndarray
+
+    def covariance(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left[:, None] ** self.powers * self.sizes**2) @ (right[:, None] ** self.powers).T
+
+    def widened(self, times: np.ndarray, energies: np.ndarray, variances: np.ndarray) -> "BiasModel":
+        """With sizes large enough to explain these energies."""
+        model = self
+        for _ in range(40):
+            residuals = energies - model.combine(times, variances).weights @ energies
+            if residuals @ model._solve(times, variances, residuals) <= len(times) - 1 + _SURPRISE:
+                break
+            model = model._replace(sizes=2 * model.sizes)
+        return model
+
+    def combine(self, times: np.ndarray, variances: np.ndarray) -> "Combination":
+        weights = self._solve(times, variances, np.ones(len(times)))
+        weights /= weights.sum()
+        bias = weights @ times[:, None] ** self.powers * self.sizes
+        return Combination(weights, float(np.sqrt(weights**2 @ variances)), float(np.sqrt(bias @ bias)))
+
+    def curve(self, times: np.ndarray, energies: np.ndarray, variances: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The most likely energy at other time steps."""
+        zero = self.combine(times, variances).weights @ energies
+        return zero + self.covariance(at, times) @ self._solve(times, variances, energies - zero)
+
+    def _solve(self, times: np.ndarray, variances: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.covariance(times, times) + np.diag(variances), right)
+
+
+class Combination(NamedTuple):
+    weights: np.ndarray  # of the energies; they sum to 1
+    statistical_error: float
+    time_step_error: float
+
+
+def allocate(model: BiasModel, times: np.ndarray, noise: np.ndarray, steps: np.ndarray, goal: float) -> np.ndarray:
+    """Add to the `steps` at each of the `times`, greedily, until the error is `goal`. One step has variance `noise`."""
+    steps = steps.astype(float)
+
+    def error(trial: np.ndarray) -> float:
+        used = trial > 0
+        return float(np.hypot(*model.combine(times[used], noise[used] / trial[used])[1:]))
+
+    # Far fewer than any answer has, so that the first choices cost nothing.
+    least = 0.001 * noise.min() / goal**2
+    while not steps.any() or error(steps) > goal:
+        trials = steps + max(least, _INCREMENT * steps.sum()) * np.eye(len(steps))
+        steps = min(trials, key=error)
+        if not np.isfinite(steps.sum() ** 8):
+            break  # out of reach, which the caller's limit will say
+    return steps

@@ -1,0 +1,38 @@
+"""What the input adds to plain DMC: where walkers start, extra energies in a step, and a user's trial function."""
+
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from hpcnn.dmc.adiabatic import load_adiabatic
+from hpcnn.dmc.node import Node, load_node
+from hpcnn.dmc.settings import DmcSettings
+from hpcnn.dmc.start import FirstWalkers, first_walkers
+from hpcnn.dmc.system import System
+from hpcnn.dmc.trial import Trial, load_trial
+
+
+class Modifier(Protocol):
+    def extra_energy(self, old: np.ndarray, new: np.ndarray, step: int, time_step: float) -> np.ndarray:
+        """For walkers (n, atoms, 3) before and after their move, what to add to the potential in their weights."""
+
+
+class Modes(NamedTuple):
+    modifiers: tuple[Modifier, ...] = ()
+    node: Node | None = None
+    trial: Trial | None = None
+
+
+def load_modes(settings: DmcSettings, system: System, folder: Path) -> Modes:
+    node = load_node(settings.node, system, folder) if settings.node else None
+    ramp = load_adiabatic(settings.adiabatic, system, folder, settings.equilibration) if settings.adiabatic else None
+    trial = load_trial(settings.trial, system, folder) if settings.trial else None
+    return Modes(tuple(one for one in (node, ramp) if one), node, trial)
+
+
+def starting_walkers(settings: DmcSettings, system: System, folder: Path, node: Node | None) -> FirstWalkers:
+    # A trial function's node often passes through the minimum.
+    start = "harmonic" if settings.trial and settings.start.lower() == "minimum" else settings.start
+    first = first_walkers(start, system, folder, settings.seed, settings.walkers)
+    return (lambda *which: node.onto_its_side(first(*which))) if node else first

@@ -1,0 +1,207 @@
+"""A job with a target error: chooses its walkers and time steps, and goes on in rounds until the target is met."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from hpcnn.analysis import reblocking
+from hpcnn.dmc import estimate, time_scales
+from hpcnn.dmc.extrapolation import BiasModel, allocate
+from hpcnn.dmc.output import LOCAL_ENERGY, REFERENCE
+from hpcnn.dmc.plan import Preparation, Stage
+from hpcnn.dmc.settings import MOST_STEPS, DmcSettings, Snapshots
+from hpcnn.dmc.system import System
+from hpcnn.errors import InputError
+from hpcnn.units import CM1_PER_HARTREE
+
+_LADDER = 2.0 ** np.arange(1, -7, -1)  # the time steps on offer, in the job's unit
+# A round aims below the target, so that the job seldom stops only because an error bar came out small.
+_AIM, _FIRST_ROUND, _LEAST_EXTENSION = 0.93, 0.5, 0.05
+_SMALLEST_SHARE = 0.03  # of the steps; a time step with fewer is not worth settling at
+# In correlation times: for a time step's own error bar, and for the one that matters most.
+_SHORTEST, _USUAL = 40, 300
+_EQUILIBRATIONS, _USUAL_STEPS = 15, 5000  # the whole job is at least this long, if it has the work for that
+_SETTLING = 30  # units of time step, after each change
+_FEWEST_WALKERS, _MOST_WALKERS = 256, 2**20
+_SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 24, 10, 2e8
+_LONGEST_DESCENT = 6000.0
+
+
+class Rung(NamedTuple):
+    """All that was measured at one time step."""
+
+    time_step: float
+    steps: int
+    mean: estimate.Mean
+
+
+class Target:
+    """Energies are in hartree."""
+
+    def __init__(self, system: System, settings: DmcSettings, preparation: Preparation) -> None:
+        assert settings.target_error_cm1
+        self._system, self._pilot, self._guided = system, preparation.pilot, preparation.standing.guided
+        self._unit, self._error = preparation.standing.time_step, settings.target_error_cm1 / CM1_PER_HARTREE
+        self._time_steps, self._runs = _LADDER * self._unit, settings.runs
+        self.model = bias_model(system, settings, preparation)
+
+    def first_plan(self, settings: DmcSettings) -> tuple[DmcSettings, list[Stage]]:
+        pilot, time_steps = self._pilot, self._time_steps
+        work = self._allocate(self.model, pilot.noise / time_steps, np.zeros(len(_LADDER))) / self._runs
+        settling = max(4 * pilot.correlation_time, 2 * time_scales.slowest_time(self._system), _SETTLING * self._unit)
+        longest = time_steps[work > 0][0]
+        # As many walkers as leave the run long enough, and no fewer than keep the population bias small.
+        walkers = min(
+            work.max() * time_steps[work.argmax()] / (_USUAL * pilot.correlation_time),
+            work.sum() / max(_USUAL_STEPS, _EQUILIBRATIONS * settling / longest),
+        )
+        bearable = min(2 * self._error, estimate.LARGEST_POPULATION_BIAS * abs(pilot.energy) / 4)
+        walkers = min(max(walkers, pilot.noise / 2 / bearable, _FEWEST_WALKERS), _MOST_WALKERS)
+        settings = structs.replace(settings, walkers=int(walkers) // 64 * 64, time_step=self._unit)
+        stages = self._appended([], _FIRST_ROUND * work / settings.walkers, pilot.correlation_time, settling)
+        steps = max(stages[-1].stop, math.ceil(work.sum() / settings.walkers))
+        self._check_length(steps)
+        return _covering(settings, stages), stages
+
+    def next_plan(
+        self, settings: DmcSettings, stages: list[Stage], traces: np.ndarray
+    ) -> tuple[DmcSettings, list[Stage]]:
+        """With more stages, unless the target is met."""
+        stages = self._without_drift(stages, traces)
+        rungs = self._rungs(stages, traces)
+        model, _, errors = self._combine(rungs)
+        correlation = np.average([one.mean.inefficiency * one.time_step for one in rungs], weights=_durations(rungs))
+        shortest = _SHORTEST * correlation / self._runs
+        done = np.array([sum(one.steps for one in rungs if one.time_step == step) for step in self._time_steps])
+        more = np.where(done > 0, np.maximum(0, shortest / self._time_steps - done), 0)
+        if math.hypot(*errors) > self._error:
+            rates = {one.time_step: one.mean.error**2 * one.steps * one.time_step for one in rungs}
+            usual = np.average(list(rates.values()), weights=_durations(rungs))
+            noise = np.array([rates.get(step, usual) / step for step in self._time_steps])
+            more = np.maximum(more, self._allocate(model, noise, done, errors[2]) - done)
+            more *= max(1.0, _LEAST_EXTENSION * done.sum() / max(1.0, more.sum()))
+            more[done.argmax()] += 0 if more.any() else _LEAST_EXTENSION * done.sum()
+        stages = self._appended(stages, more, correlation, _SETTLING * self._unit)
+        self._check_length(stages[-1].stop)
+        return _covering(settings, stages), stages
+
+    def estimate(self, stages: list[Stage], traces: np.ndarray) -> dict[str, Any]:
+        """The fields of DmcResult that give the energy and its budget of errors."""
+        rungs = self._rungs(stages, traces)
+        _, weights, errors = self._combine(rungs)
+        energies = np.array([one.mean.value for one in rungs])
+        hartree = {
+            "zpe": weights @ energies,
+            "zpe_error": math.hypot(*errors),
+            "time_step_bias": energies[-1] - weights @ energies,
+            "population_bias": weights @ [one.mean.population_bias for one in rungs],
+            "harmonic_zpe": self._system.modes().sum() / 2,
+            **dict(zip(("statistical_error", "time_step_error", "population_error"), errors, strict=True)),
+        }
+        notes = estimate.population_notes(hartree["population_bias"], hartree["zpe"])
+        return {f"{name}_cm1": float(value * CM1_PER_HARTREE) for name, value in hartree.items()} | {
+            "time_steps": tuple(one.time_step for one in rungs),
+            "energies_cm1": tuple((energies * CM1_PER_HARTREE).tolist()),
+            "energy_errors_cm1": tuple(one.mean.error * CM1_PER_HARTREE for one in rungs),
+            "converged": not notes,
+            "notes": notes,
+        }
+
+    def snapshots(self, settings: DmcSettings, stages: list[Stage]) -> Snapshots:
+        """For the latest round. They thin out as the job grows, so a lower target does not fill the disk."""
+        size = settings.walkers * settings.runs * (12 * len(self._system.order) + 8)
+        count = int(np.clip(_SNAPSHOT_BYTES / size, _FEWEST_SNAPSHOTS, _SNAPSHOTS))
+        every = max(1, (stages[-1].stop - stages[0].settled) // count)
+        descent = max(min(4 * time_scales.slowest_time(self._system), _LONGEST_DESCENT), 50 * self._unit)
+        shortest = min(stage.time_step for stage in stages)
+        return Snapshots(every=every, descendant_steps=min(every, math.ceil(descent / shortest)))
+
+    def _rungs(self, stages: list[Stage], traces: np.ndarray) -> list[Rung]:
+        rungs = []
+        for time_step, counted in counted_steps(stages).items():
+            local = traces[LOCAL_ENERGY][:, counted]
+            series = local if self._guided else traces[REFERENCE][:, counted]
+            least = max(1.0, time_scales.correlation_time(self._system) / 2 / time_step)
+            rungs.append(Rung(time_step, len(counted), estimate.mean_energy(series, local, time_step, least)))
+        return rungs
+
+    def _combine(self, rungs: list[Rung]) -> tuple[BiasModel, np.ndarray, tuple[float, float, float]]:
+        """The model, the rungs' weights, and the errors from statistics, the time step and the population."""
+        times = np.array([one.time_step for one in rungs]) / self._unit
+        variances = np.array([one.mean.error**2 for one in rungs]) + estimate.ROUNDING**2
+        model = self.model.widened(times, np.array([one.mean.value for one in rungs]), variances)
+        weights, statistical, time_step = model.combine(times, variances)
+        population = abs(weights @ [one.mean.population_error for one in rungs])
+        return model, weights, (statistical, time_step, float(population))
+
+    def _allocate(self, model: BiasModel, noise: np.ndarray, done: np.ndarray, other_error: float = 0.0) -> np.ndarray:
+        if other_error > 0.8 * self._error:
+            raise InputError(
+                f"The population bias is known to only {other_error * CM1_PER_HARTREE:.2g} cm-1 with the walkers that "
+                "this job has, which rules out its dmc.target_error_cm1. Raise that, or start a new job."
+            )
+        goal = math.sqrt((_AIM * self._error) ** 2 - other_error**2)
+        noise, offered = noise + estimate.ROUNDING**2, np.ones(len(noise), bool)
+        while True:
+            steps = np.zeros(len(noise))
+            steps[offered] = allocate(model, _LADDER[offered], noise[offered], done[offered], goal)
+            # The longest step is cheap, and shows the bias best.
+            slight = offered & (done == 0) & (steps < _SMALLEST_SHARE * steps.sum()) & (_LADDER < _LADDER[0])
+            if not steps[slight].any():
+                return steps
+            offered &= ~slight
+
+    def _appended(self, stages: list[Stage], more: np.ndarray, correlation: float, settling: float) -> list[Stage]:
+        """A time step that is new gets enough steps for its own error bar. `settling` precedes the first."""
+        stages, known = list(stages), {stage.time_step for stage in stages}
+        for time_step, steps in zip(self._time_steps[more > 0].tolist(), more[more > 0], strict=True):
+            if time_step not in known:
+                steps = max(steps, _SHORTEST * correlation / self._runs / time_step, 100)
+            continues = stages and stages[-1].time_step == time_step
+            settled = (stages[-1].stop if stages else 0) + (0 if continues else math.ceil(settling / time_step))
+            stages.append(Stage(settled, settled + math.ceil(steps), time_step))
+            settling = _SETTLING * self._unit
+        return stages
+
+    def _without_drift(self, stages: list[Stage], traces: np.ndarray) -> list[Stage]:
+        """Count more of the first stage as equilibration, if its energy was still on the move."""
+        settled, stop, time_step = stages[0]
+        least = max(1.0, time_scales.correlation_time(self._system) / time_step)
+        drift = reblocking.drifting_samples(traces[LOCAL_ENERGY, :, settled:stop], least)
+        return [Stage(max(settled, min(settled + 2 * drift, stop - 50)), stop, time_step), *stages[1:]]
+
+    def _check_length(self, steps: int) -> None:
+        if steps * self._runs > MOST_STEPS:
+            raise InputError(
+                f"dmc.target_error_cm1 = {self._error * CM1_PER_HARTREE:g} would take {steps * self._runs:.1e} steps, "
+                f"above the limit of {MOST_STEPS:.0e}. Raise it."
+            )
+
+
+def bias_model(system: System, settings: DmcSettings, preparation: Preparation) -> BiasModel:
+    """docs/guiding.md has the measurements behind these sizes."""
+    unit, pilot = preparation.standing.time_step, preparation.pilot
+    if preparation.standing.guided:
+        return BiasModel(np.array([1, 1.5, 2]), pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04]) + estimate.ROUNDING)
+    bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit)) + estimate.ROUNDING
+    if settings.node:
+        return BiasModel(np.array([1, 2, 4]), bias * np.array([0.1, 3, 0.02]))
+    return BiasModel(np.array([2, 4]), bias * np.array([1.5, 0.01]))
+
+
+def counted_steps(stages: list[Stage]) -> dict[float, np.ndarray]:
+    """For each time step, longest first, the indices of the traces that count."""
+    return {
+        time_step: np.concatenate([np.arange(one.settled, one.stop) for one in stages if one.time_step == time_step])
+        for time_step in sorted({stage.time_step for stage in stages}, reverse=True)
+    }
+
+
+def _durations(rungs: list[Rung]) -> list[float]:
+    return [one.steps * one.time_step for one in rungs]
+
+
+def _covering(settings: DmcSettings, stages: list[Stage]) -> DmcSettings:
+    return structs.replace(settings, steps=stages[-1].stop, equilibration=stages[0].settled)
