@@ -54,7 +54,7 @@ class Draft:
             raise InputError(f"{job} must be a table, headed [{job}].")
         self.typed = inputs.convert(self.tables, schema)
         self.molecule = load_molecule(self.typed.molecule, self.folder)
-        if self.molecule.is_model and job != "dmc":
+        if self.molecule.is_model and (job != "dmc" or not writes):
             raise InputError("A model problem, given by molecule.coordinates_bohr, suits only the DMC job.")
         potential = self.typed.potential
         names = [self.typed.molecule.geometry, potential.model, potential.library, *_scripts(given)]

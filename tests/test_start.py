@@ -55,11 +55,13 @@ def test_every_format_is_resampled_by_weight(tmp_path):
 
 
 def test_an_output_gives_its_last_walkers(job):
-    job.set(weighting="continuous", guide="none").run()
+    job.set(weighting="continuous", guide="none", steps=201).run()
     with h5py.File(job.output) as file:
         x, weights = file["walkers/coordinates"][()], file["walkers/weights"][()]
-    copies = (drawn("job.h5", job.folder, 5000)[:, None, 0, 0] == x[:, 0, 0]).sum(axis=0)
-    np.testing.assert_allclose(copies, 5000 * weights / weights.sum(), atol=1.001)
+    # The comb leaves twins, which cannot be told apart.
+    values, twins = np.unique(x[:, 0, 0], return_inverse=True)
+    copies = (drawn("job.h5", job.folder, 5000)[:, None, 0, 0] == values).sum(axis=0)
+    np.testing.assert_allclose(copies, 5000 * np.bincount(twins, weights) / weights.sum(), atol=1.001)
     model(job).run(overwrite=True)
     with pytest.raises(InputError, match="has the atoms 1-D particle, but this job has H O H"):
         drawn("job.h5", job.folder, 10)

@@ -16,8 +16,7 @@ from hpcnn.dmc.system import System
 from hpcnn.user_code import WalkerFunction
 
 _BLOCKS = 32  # in each run
-# A cubic term too small to detect can still move the slope by several errors, so it is always fitted.
-_DEGREES = (3, 5, 7)
+_DEGREES = range(3, 10)
 _SIGNIFICANT = 3.0  # standard errors
 _RELAXATIONS_A_BLOCK = 5
 _OFF_CENTRE = 0.5  # of half the range of lambda
@@ -114,11 +113,14 @@ def estimate_adiabatic(
 
 
 def _best_fit(reference: np.ndarray) -> tuple[_Fit, bool]:
-    """The lowest degree that two more terms do not improve, and whether there is one."""
+    """The lowest degree whose last two terms are lost in the noise, and whether there is one.
+
+    They stay in the fit: a term too small to detect can still move the slope by several errors.
+    """
     for degree in _DEGREES:
-        if not _fit(reference, degree + 2).needs_its_last_terms():
-            return _fit(reference, degree), True
-    return _fit(reference, _DEGREES[-1]), False
+        if not (fit := _fit(reference, degree)).needs_its_last_terms():
+            return fit, True
+    return fit, False
 
 
 def _fit(reference: np.ndarray, degree: int) -> _Fit:
