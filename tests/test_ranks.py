@@ -14,7 +14,7 @@ pytestmark = pytest.mark.mpi(min_size=2)
 
 def shard(values, counts, ranks):
     """A population whose ancestors number the walkers, and whose weights are `values`."""
-    population = Population(0, 1, True, len(values), ranks)
+    population = Population(0, 1, 5, len(values), ranks)
     population.first, population.count = int(sum(counts[: ranks.rank])), int(counts[ranks.rank])
     population.matrix = with_room(5, population.count)
     population.become_ancestors()

@@ -119,7 +119,7 @@ def test_one_unsound_walker_is_flagged(energy, walker):
 
 
 def check_comb(weights, chance):
-    population = Population(0, 1, True, len(weights), Ranks())
+    population = Population(0, 1, 5, len(weights), Ranks())
     population.weights[:] = weights
     population.become_ancestors()
     fixed = np.rint(population.weights.astype(np.float64) * FIXED_ONE).astype(np.int64)

@@ -8,10 +8,12 @@ import numpy as np
 from hpcnn.dmc import output
 from hpcnn.dmc.output import OUTPUT, Header, WalkerBlock
 from hpcnn.dmc.physics import FIXED_ONE
+from hpcnn.dmc.plan import Preparation, Stage
 from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
+from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
 from hpcnn.kernels.arrays import on_host
 from hpcnn.runtime.ranks import Ranks
@@ -25,14 +27,21 @@ TRACE_BLOCK_STEPS = 2**16
 class Archive:
     """All methods are collective. Only rank 0's `traces`, shaped (quantity, run, step), have any steps."""
 
-    def __init__(self, request: Request, system: System, ranks: Ranks) -> None:
-        self._request, self._system, self._ranks = request, system, ranks
+    def __init__(self, request: Request, system: System, preparation: Preparation | None, ranks: Ranks) -> None:
+        self._request, self._system, self._preparation, self._ranks = request, system, preparation, ranks
+        self._stages: tuple[Stage, ...] = ()
         self._path, self._settings, earlier = request.output, request.input.dmc, request.earlier
         self._parts = Parts(self._path, earlier.parts if earlier else [])
         self._archived_steps = 0
         self._snapshot_counts = np.zeros(0, np.int64)
-        self.last_snapshot = earlier.last_snapshot if earlier else -1
+        self.last_snapshot, self.snapshot_end = (earlier.last_snapshot, earlier.snapshot_end) if earlier else (-1, -1)
         self.traces = np.zeros((len(output.TRACES), self._settings.runs, self._settings.steps * ranks.is_root))
+
+    def replan(self, settings: DmcSettings, stages: list[Stage]) -> None:
+        """For a job with a target, which may now be longer."""
+        self._request, self._settings, self._stages = self._request.with_settings(settings), settings, tuple(stages)
+        more = settings.steps * self._ranks.is_root - self.traces.shape[2]
+        self.traces = np.pad(self.traces, [(0, 0), (0, 0), (0, more)])
 
     def restore(self, propagator: Propagator, runs: range) -> list[Population]:
         references = self._ranks.on_root(self._restore_history)
@@ -53,17 +62,18 @@ class Archive:
         counts = self._counts(populations)
 
         def write(blocks: Iterator[WalkerBlock]) -> None:
-            done = result.steps_done
+            done, guided = result.steps_done, result.guide != "none"
             if result.complete:
                 self._parts.verify()
             elif (done - self._archived_steps) * self._settings.runs >= TRACE_BLOCK_STEPS:
                 with self._parts.add() as part:
-                    output.write_traces(part, self.traces, self._archived_steps, done)
+                    output.write_traces(part, self.traces, self._archived_steps, done, guided)
                 self._archived_steps = done
-            header = Header(self._request.input, self._system, result, self._parts.checksums, self.last_snapshot)
+            state = self.last_snapshot, self.snapshot_end, self._preparation, self._stages
+            header = Header(self._request.input, self._system, result, self._parts.checksums, *state)
             with writing(self._path, OUTPUT) as file:
                 output.write_walkers(file, "walkers", counts, blocks)
-                output.write_traces(file, self.traces, 0 if result.complete else self._archived_steps, done)
+                output.write_traces(file, self.traces, 0 if result.complete else self._archived_steps, done, guided)
                 if result.complete:
                     for part in self._parts:
                         file.merge(part, "snapshots")
@@ -74,8 +84,8 @@ class Archive:
 
         self._ranks.funnel(self._blocks(populations, "coordinates", "weights", "ancestors"), write)
 
-    def open_snapshot(self, step: int, populations: list[Population]) -> None:
-        self.last_snapshot, self._snapshot_counts = step, self._counts(populations)
+    def open_snapshot(self, step: int, end: int, populations: list[Population]) -> None:
+        self.last_snapshot, self.snapshot_end, self._snapshot_counts = step, end, self._counts(populations)
         for population in populations:
             population.become_ancestors()
 
@@ -108,7 +118,7 @@ class Archive:
         for part in self._parts:
             if (counts := f"snapshots/{self.last_snapshot}/counts") in part:
                 self._snapshot_counts = part.read(counts)
-        return self.traces[0, :, self._request.earlier.result.steps_done - 1].tolist()
+        return self.traces[output.REFERENCE, :, self._request.earlier.result.steps_done - 1].tolist()
 
     def _read_shard(self, file: File, population: Population, start: int) -> None:
         for block in population.blocks():

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from hpcnn.dmc.system import System
+from hpcnn.molecule import save_geometries
 from hpcnn.units import CM1_PER_HARTREE
 
 _SAVED_GEOMETRIES = 100
@@ -50,3 +52,17 @@ def unsound(
                 saved = np.flatnonzero(wrong)[:_SAVED_GEOMETRIES]
                 return Breakdown(step, run, message, geometries[saved], energies[saved])
     return Breakdown(step, run, f"The population exploded: a walker's weight grew 64-fold in one step. {_ADVICE}")
+
+
+def explain(breakdown: Breakdown, place: str, system: System, output: Path) -> str:
+    """The message for a breakdown, after saving the geometries at fault."""
+    message, path = f"Stopped {place}, with no zero-point energy. {breakdown.message}", failure_path(output)
+    if len(breakdown.energies):
+        geometries = breakdown.geometries[:, np.argsort(system.order)]
+        if save_geometries(path, system.molecule.symbols, geometries, breakdown.energies):
+            message += f" The geometries are in {path}."
+    return message
+
+
+def failure_path(output: Path) -> Path:
+    return output.with_name(output.name + ".failure.xyz")

@@ -16,6 +16,7 @@ from hpcnn.dmc.physics import fixed, fixed_square
 from hpcnn.dmc.population import Population, at_least, compile_comb
 from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
+from hpcnn.dmc.trial import Trial
 from hpcnn.errors import InputError
 from hpcnn.kernels.compiler import kernel
 from hpcnn.kernels.lanes import WIDTH, fill, lane_numbers, mask_bits, select, sum_integers
@@ -28,12 +29,14 @@ _BATCH_VALUES = 2**15
 
 
 class GuidedCpuPropagator(CpuPropagator):
-    def __init__(self, system: System, potential: Potential, settings: DmcSettings, group: Ranks, guide: Any) -> None:
+    def __init__(
+        self, system: System, potential: Potential, settings: DmcSettings, group: Ranks, guide: Guide | Trial
+    ) -> None:
         super().__init__(system, potential, settings, group)
-        self._guide, self._rows = guide, 6 * self._atoms + WEIGHT + 1
+        self._guide, self.rows = guide, 6 * self._atoms + WEIGHT + 1
         self._masses = system.masses(settings, 0)
         self._framework = framework_tables(system, settings.constraint)
-        self._spare = allocate(self._rows, 0)
+        self._spare = allocate(self.rows, 0)
         if isinstance(guide, Guide):
             self._guide_tables = guide.tables(system.order, self._masses)[:2]
             self._guide_scratch = guide_scratch(self._atoms, self._guide_tables[0])
@@ -94,7 +97,7 @@ class GuidedCpuPropagator(CpuPropagator):
         return self.potential.energies(geometries)
 
 
-def trial_rows(trial: Any, geometries: np.ndarray, masses: np.ndarray) -> np.ndarray:
+def trial_rows(trial: Trial, geometries: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """A proposal's rows from its gradient to its sign, by a user's function."""
     psi, gradient, curvature = trial.evaluate(geometries)
     rows = np.empty((gradient[0].size + SIGN, len(psi)), np.float32)

@@ -6,8 +6,9 @@ import numpy as np
 
 from hpcnn.dmc import feedback
 from hpcnn.dmc.breakdown import Breakdown, runaway, unsound
-from hpcnn.dmc.cpu_step import propose, step_kernel
+from hpcnn.dmc.cpu_step import move_only, propose, step_kernel
 from hpcnn.dmc.feedback import COUNT, FAULTS, TALLY_SIZE, WEIGHT
+from hpcnn.dmc.modes import Modifiers
 from hpcnn.dmc.physics import FIXED_ONE
 from hpcnn.dmc.population import Population, compile_comb, with_room
 from hpcnn.dmc.propagator import Propagator
@@ -16,7 +17,7 @@ from hpcnn.dmc.system import System
 from hpcnn.errors import InputError
 from hpcnn.kernels.lanes import WIDTH
 from hpcnn.kernels.philox import Stream
-from hpcnn.kernels.tiles import allocate_scratch
+from hpcnn.kernels.tiles import allocate, allocate_scratch
 from hpcnn.potentials.base import CompiledPotential, Potential, tabulated
 from hpcnn.runtime.ranks import Ranks
 
@@ -24,8 +25,11 @@ from hpcnn.runtime.ranks import Ranks
 class CpuPropagator(Propagator):
     """Holds what the runs of one group share: the kernel, its tables and a spare matrix."""
 
-    def __init__(self, system: System, potential: Potential, settings: DmcSettings, group: Ranks) -> None:
-        super().__init__(system, potential, settings, group)
+    def __init__(
+        self, system: System, potential: Potential, settings: DmcSettings, group: Ranks, modifiers: Modifiers = ()
+    ) -> None:
+        super().__init__(system, potential, settings, group, modifiers)
+        self._extra, self._moved = np.zeros(0, np.float32), allocate(3 * self._atoms, self._batch * bool(modifiers))
         self._fused = isinstance(potential, CompiledPotential)
         if isinstance(potential, CompiledPotential):
             surface, scratch_rows = potential.surface, potential.scratch_rows
@@ -34,8 +38,8 @@ class CpuPropagator(Propagator):
             surface, scratch_rows = tabulated, 1
             self._layout, self._numbers = np.zeros(0, np.int32), np.zeros(0, np.float32)
         self._kernel = step_kernel(surface, self.continuous, potential.outside_error_hartree > 0)
-        self._scratch = allocate_scratch(self._rows + scratch_rows)
-        self._spare = with_room(self._rows, 0)
+        self._scratch = allocate_scratch(self.rows + scratch_rows)
+        self._spare = with_room(self.rows, 0)
         self._tally = np.zeros(TALLY_SIZE, np.int64)
         self._tallies = np.zeros((group.size, TALLY_SIZE), np.int64)
         self._most_walkers = feedback.most_walkers(settings.walkers)
@@ -93,6 +97,8 @@ class CpuPropagator(Propagator):
         """Step this rank's shard into the spare matrix, and fill the tally."""
         try:
             numbers = self._numbers if self._fused else self._tabulate(population, stream, widths)
+            if self._modifiers:
+                self._modify(population, stream, widths)
         except InputError as error:
             self._error, self._tally[FAULTS] = error, 1
             return
@@ -111,6 +117,7 @@ class CpuPropagator(Propagator):
                 self.system.floor_hartree,
                 self._layout,
                 numbers,
+                self._extra,
                 self._scratch,
                 self._spare,
                 self._tally,
@@ -134,6 +141,14 @@ class CpuPropagator(Propagator):
         for span, geometries in self._proposals(population, stream, widths):
             self._numbers[span] = self.potential.energies(geometries)
         return self._numbers
+
+    def _modify(self, population: Population, stream: Stream, widths: np.ndarray) -> None:
+        self._extra, rows = np.zeros(population.count + WIDTH, np.float32), 3 * self._atoms
+        for start in range(0, population.count, self._batch):
+            span = slice(start, min(start + self._batch, population.count))
+            move_only(population.matrix, start, span.stop - start, population.first, stream, widths, self._moved)
+            old, new = population.matrix[:rows, span], self._moved[:, : span.stop - start]
+            self._extra[span] = self._extra_energies(old, new, stream[2])
 
     def _energies_again(self, span: slice, geometries: np.ndarray) -> np.ndarray:
         return self.potential.energies(geometries) if self._fused else self._numbers[span]

@@ -78,6 +78,7 @@ def step_kernel(surface: Surface, continuous: bool, has_region: bool) -> Callabl
         floor: float,
         layout: np.ndarray,
         numbers: np.ndarray,
+        extra: np.ndarray,
         scratch: np.ndarray,
         target: np.ndarray,
         tally: np.ndarray,
@@ -96,7 +97,8 @@ def step_kernel(surface: Surface, continuous: bool, has_region: bool) -> Callabl
             if given:
                 spare[0] = tile(numbers, start)[0]
             energy = surface(moved, table(layout), table(numbers), spare)
-            excess, growth = excess_and_growth(energy, reference, time_step)
+            modified = energy + tile(extra, start)[0] if len(extra) else energy
+            excess, growth = excess_and_growth(modified, reference, time_step)
             counted = is_sound(energy, growth, floor) & (lane_numbers() < live)
             if mask_bits(counted) != _ALL_LANES:
                 faults += mask_bits(counted) != (1 << live) - 1
@@ -141,3 +143,13 @@ def propose(
             geometry = geometries[np.uintp(done + walker)]
             for coordinate in range(len(geometry)):
                 geometry[coordinate] = moved[coordinate * WIDTH + walker]
+
+
+@kernel
+def move_only(
+    source: np.ndarray, start: int, count: int, first_walker: int, stream: Stream, widths: np.ndarray, moved: np.ndarray
+) -> None:
+    """As `propose`, but into the columns of a matrix."""
+    for done in range(0, count, WIDTH):
+        walkers = lane_numbers() + (first_walker + start + done)
+        diffuse(tile(source, start + done), tile(moved, done), table(widths), len(widths), walkers, stream)

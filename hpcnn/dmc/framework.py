@@ -11,8 +11,22 @@ from hpcnn.units import ANGSTROM_PER_BOHR
 
 def framework_tables(system: System, constraint: Constraint | None) -> tuple[np.ndarray, np.ndarray]:
     """As `guided_physics.judge` reads them."""
-    heavy = [atom for atom, element in enumerate(system.elements()) if element != "H"]
-    pairs, minimum = list(combinations(heavy, 2)), system.minimum[system.order]
+    pairs, lengths = _framework(system, system.minimum)
     radius = (constraint.radius_angstrom if constraint else STRAYING_ANGSTROM) / ANGSTROM_PER_BOHR
-    lengths = [np.linalg.norm(minimum[i] - minimum[k]) for i, k in pairs]
-    return np.array([len(pairs), *np.ravel(pairs)], np.int32), np.array([len(pairs) * radius**2, *lengths], np.float32)
+    return np.array([len(pairs), *pairs.flat], np.int32), np.array([len(pairs) * radius**2, *lengths], np.float32)
+
+
+def same_framework(system: System, geometry: np.ndarray) -> bool:
+    """Whether a geometry, in the order of the geometry file, lies in the system's structure."""
+    changes = _framework(system, geometry)[1] - _framework(system, system.minimum)[1]
+    return bool(changes @ changes <= len(changes) * (STRAYING_ANGSTROM / ANGSTROM_PER_BOHR) ** 2)
+
+
+def heavy_atoms(system: System) -> list[int]:
+    """In the potential's order."""
+    return [atom for atom, element in enumerate(system.elements()) if element != "H" and not system.molecule.is_model]
+
+
+def _framework(system: System, geometry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pairs, x = np.array(list(combinations(heavy_atoms(system), 2)), int).reshape(-1, 2), geometry[system.order]
+    return pairs, np.linalg.norm(x[pairs[:, 0]] - x[pairs[:, 1]], axis=1)

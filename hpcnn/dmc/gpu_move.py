@@ -7,18 +7,17 @@ import numpy as np
 from numba import cuda
 
 from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, SQUARES, WEIGHT
-from hpcnn.dmc.gpu_step import FIRST, LOCAL, block_span, is_active, random_stream
+from hpcnn.dmc.gpu_step import FIRST, LOCAL, block_span, contribute, is_active, random_stream
 from hpcnn.dmc.physics import copies_of, diffuse, excess_and_growth, fixed, fixed_square, is_sound, reweighted
-from hpcnn.kernels import warp
 from hpcnn.kernels.gpu import gpu_kernel
 from hpcnn.kernels.ptx import rolled, unroll_loops
-from hpcnn.kernels.warp import THREADS, on_device
+from hpcnn.kernels.warp import THREADS
 from hpcnn.potentials.base import tabulated
 from hpcnn.potentials.on_gpu import Form, energy_function
 
 
 @functools.cache
-def move_kernel(form: Form, continuous: bool) -> Any:
+def move_kernel(form: Form, continuous: bool, is_modified: bool) -> Any:
     atoms, has_region, fits, is_given = form.atoms, form.has_region, form.fits_registers, form.surface is tabulated
     size, energy_of = 3 * atoms, energy_function(form)
 
@@ -28,6 +27,7 @@ def move_kernel(form: Form, continuous: bool) -> Any:
         shares: Any,
         block_shares: Any,
         energies: Any,
+        extra: Any,
         cluster_sums: Any,
         state: Any,
         control: Any,
@@ -63,7 +63,8 @@ def move_kernel(form: Form, continuous: bool) -> Any:
                 new[size] = ancestor
             given = energies[run, index] if is_given and live else np.float32(0.0)
             energy, outside = energy_of(x, given, numbers, layers)
-            excess, growth = excess_and_growth(energy, references[run], time_step)
+            modified = energy + extra[run, index] if is_modified else energy
+            excess, growth = excess_and_growth(modified, references[run], time_step)
             if not live:
                 continue
             energies[run, index] = energy
@@ -84,24 +85,14 @@ def move_kernel(form: Form, continuous: bool) -> Any:
             if has_region:
                 strays += fixed(weight * outside)
         sums = cluster_sums[run, :, block // np.uintp(THREADS)]
-        born, weights = _contribute(sums, COUNT, born), _contribute(sums, WEIGHT, weights)
-        _contribute(sums, EXCESS, excesses)
+        born, weights = contribute(sums, COUNT, born), contribute(sums, WEIGHT, weights)
+        contribute(sums, EXCESS, excesses)
         if continuous:
-            _contribute(sums, SQUARES, squares)
+            contribute(sums, SQUARES, squares)
         if has_region:
-            _contribute(sums, OUTSIDE, strays)
+            contribute(sums, OUTSIDE, strays)
         if thread == 0:
             block_shares[run, block] = weights if continuous else born
         unroll_loops()
 
-    options = {"launch_bounds": (THREADS, form.resident_warps)} if form.resident_warps else {}
-    return gpu_kernel(move, f"{form} {continuous}", **options)
-
-
-@on_device
-def _contribute(sums: Any, field: int, value: int) -> int:
-    """Add the block's total to its cluster's, and return it. They are integers, so the order does not matter."""
-    value = warp.total(value)
-    if cuda.threadIdx.x == 0:
-        cuda.atomic.add(sums, field, value)
-    return value
+    return gpu_kernel(move, f"{form} {continuous} {is_modified}", **form.launch_options())

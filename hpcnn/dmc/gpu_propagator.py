@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from hpcnn.dmc.breakdown import Breakdown, runaway, unsound
 from hpcnn.dmc.feedback import COUNT, FAULTS, TALLY_SIZE, WEIGHT
 from hpcnn.dmc.gpu_move import move_kernel
 from hpcnn.dmc.gpu_step import CROWDED, FIRST, LOCAL, RUN, RUNAWAY, RUNNING, STATUS, STEP, TOTAL, WORK
+from hpcnn.dmc.modes import Modifiers
 from hpcnn.dmc.output import TRACES
 from hpcnn.dmc.population import Population, even_out
 from hpcnn.dmc.propagator import Propagator
@@ -32,20 +34,29 @@ def with_headroom(count: int) -> int:
     return (count + count // 16 + 95) // 32 * 32
 
 
-def bytes_needed(atoms: int, walkers: int) -> int:
-    """For one run's shard: two matrices, the shares, the energies and the traces."""
-    return with_headroom(walkers) * (8 * (3 * atoms + 2) + 12) + 8 * _TRACE_STEPS * len(TRACES)
-
-
 class GpuPropagator(Propagator):
-    def __init__(self, system: System, potential: Potential, settings: DmcSettings, group: Ranks, gpu: Gpu) -> None:
-        super().__init__(system, potential, settings, group)
-        form, self._tables = on_gpu.prepare(potential, gpu)
-        self._gpu, self._move = gpu, move_kernel(form, self.continuous)
+    """A step is the kernels that move the walkers, then `total`, `decide` and `branch`."""
+
+    def __init__(
+        self,
+        system: System,
+        potential: Potential,
+        settings: DmcSettings,
+        group: Ranks,
+        gpu: Gpu,
+        modifiers: Modifiers = (),
+    ) -> None:
+        super().__init__(system, potential, settings, group, modifiers)
+        self._gpu, (self._form, self._tables) = gpu, on_gpu.prepare(potential, gpu)
         self._fused = isinstance(potential, CompiledPotential)
+        self._needs_host = not self._fused or bool(modifiers)
         self._device_energies = self._cupy_function(system.probe_geometries[:, system.order])
         self._populations: list[Population] = []
         self._error: InputError | None = None
+
+    def bytes_needed(self, walkers: int) -> int:
+        """For one run's shard: two matrices, the shares, the energies and the traces."""
+        return with_headroom(walkers) * (8 * self.rows + 20) + 8 * _TRACE_STEPS * len(TRACES)
 
     def advance(self, populations: list[Population], done: int, until: int) -> dict[int, np.ndarray]:
         if not populations:
@@ -65,7 +76,7 @@ class GpuPropagator(Propagator):
         ]
         references = np.array([one.reference for one in populations], np.float64)
         self._references, self._rounded_references = gpu.upload(references), gpu.upload(references.astype(np.float32))
-        self._state, self._control = gpu.upload(self._known), gpu.zeros(4, np.int64)
+        self._state, self._control = gpu.upload(self._known), gpu.zeros(gpu_step.CONTROL_SIZE, np.int64)
         self._widths_by_run = gpu.zeros((runs, self._atoms), np.float32)
         self._tallies = gpu.zeros((self.group.size, runs, TALLY_SIZE), np.int64)
         self._counts = gpu.zeros((runs, self.group.size), np.int64)
@@ -81,14 +92,16 @@ class GpuPropagator(Propagator):
     def _allocate(self, capacity: int) -> None:
         gpu, runs = self._gpu, len(self._populations)
         self._launches: list[Launch] = []
-        self._graphs: dict[tuple[int, int, int], Callable[[], None]] = {}
-        self._moved: DeviceArray = None  # its memory serves the new matrix
-        self._walkers = gpu.zeros((runs, self._rows, capacity), np.float32)
+        self._graphs: dict[tuple[int, int | None, int], Callable[[], None]] = {}
+        # Their memory serves the new matrix.
+        self._moved: DeviceArray = None
+        self._tried: DeviceArray = None
+        self._walkers = gpu.zeros((runs, self.rows, capacity), np.float32)
         for one, matrix, count in zip(self._populations, self._walkers, self._known[:, LOCAL].tolist(), strict=True):
-            for row in range(self._rows):
+            for row in range(self.rows):
                 matrix[row, :count] = gpu.upload(one.matrix[row, :count])
             one.matrix, one.arrays = matrix, gpu.cupy
-        self._moved = gpu.zeros(self._walkers.shape, np.float32)
+        self._moved = self._tried = gpu.zeros(self._walkers.shape, np.float32)
         self._energies = gpu.zeros((runs, capacity), np.float32)
         self._launches = self._step_launches(runs, capacity)
 
@@ -99,13 +112,11 @@ class GpuPropagator(Propagator):
         shares, block_shares = gpu.zeros((runs, capacity), np.int64), gpu.zeros((runs, blocks), np.int64)
         sums, offsets = gpu.zeros((runs, TALLY_SIZE, clusters), np.int64), gpu.zeros((runs, clusters), np.int64)
         matrices, state = (self._walkers, self._moved, shares, block_shares), (self._state, self._control)
-        limits = np.float32(settings.time_step), np.float32(self.system.floor_hartree)
-        physics = self._rounded_references, self._widths_by_run, *limits, *self._tables
         records = self._references, self._rounded_references, self._traces
-        rules = rank, capacity, settings.walkers, settings.time_step, self.continuous
-        share_field, branch = WEIGHT if self.continuous else COUNT, gpu_step.branch_kernel(self._rows, self.continuous)
+        rules = rank, capacity, settings.walkers, self.time_step, self.continuous
+        share_field, branch = WEIGHT if self.continuous else COUNT, gpu_step.branch_kernel(self.rows, self.continuous)
         return [
-            Launch(self._move, (blocks, runs), THREADS, (*matrices, self._energies, sums, *state, *physics)),
+            *self._move_launches((blocks, runs), matrices, sums),
             Launch(
                 gpu_step.total, (TALLY_SIZE, runs), THREADS, (sums, offsets, self._tallies[rank], *state, share_field)
             ),
@@ -113,23 +124,34 @@ class GpuPropagator(Propagator):
             Launch(branch, (blocks, runs), THREADS, (*matrices, offsets, self._state)),
         ]
 
-    def _launch(self, first: int, last: int, repeats: int = 1) -> None:
-        """Some of a step's four kernels."""
+    def _move_launches(
+        self, grid: tuple[int, int], matrices: tuple[DeviceArray, ...], sums: DeviceArray
+    ) -> list[Launch]:
+        self._extra = self._gpu.zeros(self._energies.shape if self._modifiers else (1, 1), np.float32)
+        arguments = *matrices, self._energies, self._extra, sums, *self._step_rules(), *self._tables
+        return [Launch(move_kernel(self._form, self.continuous, bool(self._modifiers)), grid, THREADS, arguments)]
+
+    def _step_rules(self) -> tuple[Any, ...]:
+        limits = np.float32(self.time_step), np.float32(self.system.floor_hartree)
+        return self._state, self._control, self._rounded_references, self._widths_by_run, *limits
+
+    def _launch(self, first: int = 0, last: int | None = None, repeats: int = 1) -> None:
+        """A slice of a step's kernels."""
         if (key := (first, last, repeats)) not in self._graphs:
             self._graphs[key] = self._gpu.record(self._launches[first:last] * repeats)
         self._graphs[key]()
 
     def _advance(self, done: int, until: int) -> np.ndarray:
         """At most _TRACE_STEPS steps. Returns (runs, steps, traces)."""
-        self._control.set(np.array([*self._key, done, until], np.int64))
+        self._control.set(np.array([*self._key, done, until, True], np.int64))
         work, ramping = self._known[:, WORK].sum(), self._masses_change(done, until)
         self._set_widths()
         while (left := until - self._known[:, STEP].min()) > 0:
-            if self._fused and self.group.size == 1 and not ramping:
+            if not self._needs_host and self.group.size == 1 and not ramping:
                 for _ in range(left // _GRAPH_STEPS):
-                    self._launch(0, 4, _GRAPH_STEPS)
+                    self._launch(repeats=_GRAPH_STEPS)
                 for _ in range(left % _GRAPH_STEPS):
-                    self._launch(0, 4)
+                    self._launch()
             else:
                 self._attended_step(until)
             self._known = self._state.get()
@@ -145,15 +167,14 @@ class GpuPropagator(Propagator):
 
     def _attended_step(self, until: int) -> None:
         """The host takes part, to call a potential or to pass the tallies between ranks."""
-        if not self._fused:
-            self._launch(0, 2)  # only to learn where the walkers go
-            self._tabulate(until)
-        self._launch(0, 2)
+        if self._needs_host:
+            self._ask_host(until)
+        self._launch(0, -2)
         if self.group.size > 1:
             tallies = np.empty(self._tallies.shape, np.int64)
             self.group.allgather_into(self._tallies[self.group.rank].get(), tallies)
             self._tallies.set(tallies)
-        self._launch(2, 4)
+        self._launch(-2)
 
     def _attend(self, done: int) -> None:
         """Deal with the runs that stopped, and with uneven shards."""
@@ -186,17 +207,34 @@ class GpuPropagator(Propagator):
         count = int(self._known[index, LOCAL])
         for start in range(0, count, size):
             span = slice(start, min(start + size, count))
-            rows = self._moved[index, : 3 * self._atoms, span]
+            rows = self._tried[index, : 3 * self._atoms, span]
             yield span, rows.T.astype(np.float64, order="C").reshape(-1, self._atoms, 3)
 
-    def _tabulate(self, until: int) -> None:
-        energies = self._device_energies or self._host_energies
+    def _ask_host(self, until: int) -> None:
+        self._locate()
         for index in np.flatnonzero(self._known[:, STEP] < until).tolist():
-            for span, geometries in self._proposals(index, _DEVICE_BATCH_VALUES // (3 * self._atoms)):
-                try:
-                    self._energies[index, span] = energies(geometries)
-                except InputError as error:
-                    self._error, self._energies[index, span] = error, np.nan  # which stops every rank
+            try:
+                self._tabulate(index)
+            except InputError as error:
+                self._error = error
+                self._spoil(index)
+
+    def _locate(self) -> None:
+        """Only to learn where the walkers go."""
+        self._launch(0, -2)
+
+    def _spoil(self, index: int) -> None:
+        """A NaN stops every rank."""
+        (self._extra if self._fused else self._energies)[index] = np.nan
+
+    def _tabulate(self, index: int) -> None:
+        energies, rows = self._device_energies or self._host_energies, 3 * self._atoms
+        for span, geometries in () if self._fused else self._proposals(index, _DEVICE_BATCH_VALUES // rows):
+            self._energies[index, span] = energies(geometries)
+        if self._modifiers and (count := int(self._known[index, LOCAL])):
+            old, new = (matrix[index, :rows, :count].get() for matrix in (self._walkers, self._moved))
+            extra = self._extra_energies(old, new, int(self._known[index, STEP]) + 1)
+            self._extra[index, :count] = self._gpu.upload(extra)
 
     def _host_energies(self, geometries: DeviceArray) -> DeviceArray:
         batches = np.array_split(geometries.get(), math.ceil(len(geometries) / self._batch))

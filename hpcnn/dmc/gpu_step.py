@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 
 from hpcnn.dmc import feedback
-from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, SQUARES, WEIGHT
+from hpcnn.dmc.feedback import COUNT, EXCESS, FAULTS, OUTSIDE, REJECTED, SQUARES, STRAYED, WEIGHT
 from hpcnn.dmc.physics import FIXED_ONE
 from hpcnn.kernels import warp
 from hpcnn.kernels.gpu import gpu_kernel
@@ -26,7 +26,8 @@ STATE_SIZE = 10
 # With any status but the first, the step was not taken.
 RUNNING, CROWDED, FAULTY, RUNAWAY = range(4)
 # What all runs share. A trace's first row is for the step after TRACE_START.
-KEY_LOW, KEY_HIGH, TRACE_START, UNTIL = range(4)
+KEY_LOW, KEY_HIGH, TRACE_START, UNTIL, MOVING = range(5)
+CONTROL_SIZE = 5
 
 _CLUSTERS_A_THREAD = 16
 MOST_BLOCKS = _CLUSTERS_A_THREAD * THREADS**2
@@ -48,6 +49,15 @@ def block_span(count: int) -> tuple[int, int]:
     at_once = np.uint32(cuda.gridDim.x * THREADS)
     size = np.intp(np.uint32(count + at_once - 1) // at_once) * THREADS
     return cuda.blockIdx.x * size, min(count, (cuda.blockIdx.x + 1) * size)
+
+
+@on_device
+def contribute(sums: Any, field: int, value: int) -> int:
+    """Add the block's total to its cluster's, and return it. They are integers, so the order does not matter."""
+    value = warp.total(value)
+    if cuda.threadIdx.x == 0:
+        cuda.atomic.add(sums, field, value)
+    return value
 
 
 @gpu_kernel
@@ -136,6 +146,7 @@ def decide(
     )
     rounded_references[run] = trace[0] = references[run]
     trace[3] = _sum(fields[:, OUTSIDE], ranks) / weight
+    trace[4], trace[5] = _sum(fields[:, REJECTED], ranks) / weight, _sum(fields[:, STRAYED], ranks) / weight
     own[_MOVED], own[_BEFORE] = own[LOCAL], start + _sum(fields[:, field], rank)
     own[_SPACING] = 0 if continuous and not combing else spacing
     own[WORK] += own[TOTAL]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcnn.dmc.guide_physics import ANGLES, BONDS, COORDINATES, DEGREE, HEADER, PAIRS, STEPS, TRIPLE_FACTORS
-
+DEGREE, COORDINATES, BONDS, ANGLES, PAIRS, HEADER = range(6)  # the layout begins with these counts
+STEPS = 8  # smooth steps in a pair's distance; every second one also serves its triples
+_TRIPLE_FACTORS = 5  # c, c^2, c^3, x and x c
 _WIDTH = 6.0  # standard deviations of a bond, for a unit of y
 _REACH = 2.5  # the last step's distance over the first's
 _CLOSEST_PERCENT = 1
@@ -36,7 +37,9 @@ class Guide:
     """These arrays are stored in the output, and the order of `terms` gives them their meaning."""
 
     isotopes: np.ndarray  # a number for each atom
+    sites: np.ndarray  # another, which tells apart the atoms whose distances need terms of their own
     bonded: np.ndarray  # (atoms, atoms)
+    near: np.ndarray  # the same shape: pairs that have triples
     anchored: np.ndarray  # for each axis, whether the potential changes when the molecule moves along it
     by_distances: bool
     degree: int
@@ -47,7 +50,7 @@ class Guide:
     def terms(self) -> dict[Term, list[tuple[int, ...]]]:
         """Each term's members. A member lists atoms, with the centre of an angle first."""
         terms, atoms = defaultdict(list), range(len(self.isotopes))
-        bonded, isotopes, places = self.bonded, self.isotopes.tolist(), _places(self.isotopes, self.bonded)
+        bonded, isotopes, places = self.bonded, self.isotopes.tolist(), surroundings(self.isotopes, self.bonded)
         for atom in atoms:
             for axis in np.flatnonzero(self.anchored).tolist():
                 terms[Term("coordinate", (atom, axis))].append((atom, axis))
@@ -58,8 +61,8 @@ class Guide:
                 member = centre, *sorted((i, k), key=places.__getitem__)
                 terms[Term("angle", tuple(places[atom] for atom in member))].append(member)
             if not bonded[i, k] and not (bonded[i] & bonded[k]).any():
-                terms[Term("pair", tuple(sorted((isotopes[i], isotopes[k]))))].append((i, k))
-                for centre, third in permutations((i, k)):
+                terms[Term("pair", tuple(sorted(self.sites[[i, k]].tolist())))].append((i, k))
+                for centre, third in permutations((i, k)) if self.near[i, k] else ():
                     for end in np.flatnonzero(bonded[centre]).tolist():
                         member = centre, end, third
                         terms[Term("triple", tuple(isotopes[atom] for atom in member))].append(member)
@@ -129,7 +132,7 @@ class Guide:
         return [*map(header.__getitem__, range(HEADER)), *(n for own in records.values() for one in own for n in one)]
 
 
-def _places(isotopes: np.ndarray, bonded: np.ndarray) -> list[int]:
+def surroundings(isotopes: np.ndarray, bonded: np.ndarray) -> list[int]:
     """A number for each atom, shared by those whose surroundings agree to three bonds away."""
     places = isotopes.tolist()
     for _ in range(3):
@@ -140,7 +143,7 @@ def _places(isotopes: np.ndarray, bonded: np.ndarray) -> list[int]:
 
 def _own_slots(term: Term, degree: int) -> np.ndarray:
     if term.shape in ("pair", "triple"):
-        return np.arange(STEPS if term.shape == "pair" else TRIPLE_FACTORS * STEPS // 2)
+        return np.arange(STEPS if term.shape == "pair" else _TRIPLE_FACTORS * STEPS // 2)
     if term.shape != "angle":
         return np.append(np.arange(degree), -1)
     falling = range(degree, -1, -1)

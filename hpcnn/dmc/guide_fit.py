@@ -1,29 +1,24 @@
 """Fits the guide's parameters to walkers: first to their density, then by Newton steps on the energy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hpcnn.analysis.bonds import bonds
 from hpcnn.dmc.cpu_guided import apply_guide, guide_scratch, proposal_matrix
 from hpcnn.dmc.guide import Guide, Tables
 from hpcnn.dmc.guided_physics import KINETIC, LOG
-from hpcnn.dmc.system import System
-from hpcnn.potentials.base import Potential
-from hpcnn.units import CM1_PER_HARTREE
 
-_DEGREE = 4
 _RIDGE = 1e-7 / 3  # for each atom, in hartree
 _DECAY = 0.01  # pulls parameters that no walker feels back to zero
 _CLIP = 10.0  # mean absolute deviations of the local energy
 _LARGEST_CHANGE = 2.0  # standard deviation of the change in ln psi
 _BATCH_VALUES = 2**22
-_METRIC_WALKERS = 4096  # the metric needs fewer than the energy's gradient does, and costs more
+_METRIC_WALKERS = 3000  # the metric needs fewer than the energy's gradient does, and costs more
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """Weighted walkers, with their atoms in the potential's order."""
 
     coordinates: np.ndarray
@@ -31,35 +26,17 @@ class Sample:
     energies: np.ndarray  # local ones, less the mean at their step; zero if there was no guide
 
 
-def blank_guide(system: System, potential: Potential) -> Guide:
-    """The terms that suit the molecule and the symmetry of its potential. There may be none."""
-    probes, molecule = system.probe_geometries[:8, system.order], system.molecule
-
-    def matters(moved: np.ndarray) -> bool:
-        return not np.allclose(potential.energies(moved), potential.energies(probes), 1e-4, 1 / CM1_PER_HARTREE)
-
-    anchored = np.array([matters(probes + 0.3 * axis) for axis in np.eye(3)])
-    turns = not matters(np.roll(probes, 1, axis=2))
-    isotopes = list(zip(molecule.elements, molecule.masses_amu.tolist(), strict=True))
-    return Guide(
-        isotopes=np.array([isotopes.index(one) for one in isotopes]),
-        bonded=bonds(molecule.elements, system.minimum),
-        anchored=anchored,
-        by_distances=bool(anchored.all() or turns),
-        degree=_DEGREE,
-        scales=np.zeros((0, 2)),
-        parameters=np.zeros(0),
-    )
-
-
+# Threads would change the order of the sums, and with it the result, from one rank count to another.
+@threadpool_limits.wrap(limits=1)
 def match_density(guide: Guide, sample: Sample, order: np.ndarray, masses: np.ndarray) -> Guide:
     """Score matching (Hyvarinen, 2005), on walkers that sample psi."""
     guide = guide.scaled_to(sample.coordinates[:, np.argsort(order)].astype(np.float64))
     features = _Features(guide, order, masses)
-    metric, slope = features.metric(sample, len(sample.weights))
+    metric, slope = features.metric(sample, 3 * _METRIC_WALKERS)
     return replace(guide, parameters=-features.solve(metric, slope))
 
 
+@threadpool_limits.wrap(limits=1)
 def lower_energy(guide: Guide, sample: Sample, order: np.ndarray, masses: np.ndarray, share: float) -> Guide:
     """Take `share` of the step that would make the local energy uncorrelated with every feature."""
     features, weights = _Features(guide, order, masses), sample.weights / sample.weights.sum()
@@ -88,7 +65,9 @@ class _Features:
 
     def values(self, coordinates: np.ndarray) -> np.ndarray:
         matrix, count = self._matrix(coordinates), len(coordinates)
-        return np.array([self._rows(matrix, count, one)[LOG - 1 + 3 * self._atoms].astype(float) for one in self._tables])
+        return np.array(
+            [self._rows(matrix, count, one)[LOG - 1 + 3 * self._atoms].astype(float) for one in self._tables]
+        )
 
     def metric(self, sample: Sample, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The means of grad f . grad g / m, and of (Laplacian f + grad f . grad ln psi) / m, over up to `most`."""
@@ -121,8 +100,3 @@ class _Features:
         """From the gradient on."""
         apply_guide(matrix, count, self._atoms, tables.layout, tables.numbers, self._scratch)
         return matrix[3 * self._atoms + 1 :, :count]
-
-
-# Threads would change the order of the sums, and with it the result, from one rank count to another.
-match_density = threadpool_limits.wrap(limits=1)(match_density)
-lower_energy = threadpool_limits.wrap(limits=1)(lower_energy)

@@ -6,13 +6,11 @@ for each term, which ends with the place of the term's floats. The floats begin 
 
 import numpy as np
 
+from hpcnn.dmc.guide import ANGLES, BONDS, COORDINATES, DEGREE, HEADER, PAIRS, STEPS
 from hpcnn.kernels.compiler import Column, Table, Value, physics
 from hpcnn.kernels.maths import for_each, sqrt
 from hpcnn.potentials.geometry import squared_distance
 
-DEGREE, COORDINATES, BONDS, ANGLES, PAIRS, HEADER = range(6)
-STEPS = 8  # smooth steps in a pair's distance; every second one also serves its triples
-TRIPLE_FACTORS = 5  # c, c^2, c^3, x and x c
 # The work rows hold three numbers for each step that serves triples, then 1/r, x, x' and x'' of each bond.
 _BOND_ROWS, _FIRST_BOND = 4, 3 * STEPS // 2
 _ONE, _TWO = np.float32(1.0), np.float32(2.0)
@@ -120,7 +118,9 @@ def _bend(
     curved = tcc * sine2
     own1 = (curved * inverse1 + along1 * _TWO) * inverse1 + t11
     own2 = (curved * inverse2 + along2 * _TWO) * inverse2 + t22
-    shared = c * t12 + sine2 * (t1c * inverse2 + t2c * inverse1) + ((_TWO - sine2) * tc - c * curved) * inverse1 * inverse2
+    shared = (
+        c * t12 + sine2 * (t1c * inverse2 + t2c * inverse1) + ((_TWO - sine2) * tc - c * curved) * inverse1 * inverse2
+    )
     return own1 * masses[j] + own2 * masses[k] + (shared * _TWO + own1 + own2) * masses[centre]
 
 
@@ -153,7 +153,14 @@ def _angle(
         q = q2 = qc = q22 = qcc = q2c = zero
         for degree in range(rest + 1):
             p, pc, pcc = _polynomial(c, numbers, at, degree)
-            q, q2, qc, q22, qcc, q2c = q * x2 + p, q2 * x2 + q, qc * x2 + pc, q22 * x2 + q2, qcc * x2 + pcc, q2c * x2 + qc
+            q, q2, qc, q22, qcc, q2c = (
+                q * x2 + p,
+                q2 * x2 + q,
+                qc * x2 + pc,
+                q22 * x2 + q2,
+                qcc * x2 + pcc,
+                q2c * x2 + qc,
+            )
             at += degree + 1
         t11, t12, t1c = t11 * x1 + t1, t12 * x1 + t2, t1c * x1 + tc
         t, t1, t2, tc = t * x1 + q, t1 * x1 + t, t2 * x1 + q2, tc * x1 + qc
@@ -194,7 +201,11 @@ def _mixed(work: Column, numbers: Table, at: int) -> Triple:
     value, first, second = work[0] * numbers[at], work[1] * numbers[at], work[2] * numbers[at]
     for step in range(1, STEPS // 2):
         weight, row = numbers[at + step], 3 * step
-        value, first, second = value + work[row] * weight, first + work[row + 1] * weight, second + work[row + 2] * weight
+        value, first, second = (
+            value + work[row] * weight,
+            first + work[row + 1] * weight,
+            second + work[row + 2] * weight,
+        )
     return value, first, second
 
 

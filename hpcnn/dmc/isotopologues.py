@@ -42,12 +42,12 @@ class IsotopologueResult(MoleculeResult, frozen=True, kw_only=True):
                 state = f"step {one.steps_done:,} of {one.steps:,}" if one else "not started"
                 lines.append(f"{name:<{width}}{'FAILED' if failure else state:>20}")
                 continue
-            shift = ""
+            shift, bias = "", "removed" if one.time_steps else f"{one.time_step_bias_cm1:+.2f}"
             if first and one is not first and first.zpe_cm1 and first.zpe_error_cm1 and one.zpe_error_cm1:
                 shift = with_error(one.zpe_cm1 - first.zpe_cm1, math.hypot(one.zpe_error_cm1, first.zpe_error_cm1))
             lines.append(
                 f"{name:<{width}}{with_error(one.zpe_cm1, one.zpe_error_cm1):>20}{shift:>20}"
-                f"{one.time_step_bias_cm1:+16.2f}{'' if one.converged else '  NOT CONVERGED'}"
+                f"{bias:>16}{'' if one.converged else '  NOT CONVERGED'}"
             )
         return lines
 
@@ -67,7 +67,8 @@ class Index(NamedTuple):
 def resolve_list(draft: Draft, overwrite: bool) -> tuple[list[Request], Index]:
     """The jobs, once all of them are known to be compatible with any earlier work, and their index."""
     earlier = draft.earlier(_read_index, overwrite)
-    has_work = earlier and any(one and one.steps_done for one in read_result(draft.output).isotopologues)
+    members = read_result(draft.output).isotopologues if earlier else ()
+    has_work = any(one and (one.steps_done or (one.preparation_seconds and not one.failure)) for one in members)
     dmc = stored_table(earlier.input) | draft.table if earlier and has_work else draft.table
     given = inputs.convert(draft.tables | {"dmc": {"seed": draft.table.get("seed", 0)}}, DmcInput).dmc.seed
     seed = given if "seed" in draft.table else earlier.table.seed if earlier else inputs.random_seed()

@@ -9,7 +9,9 @@ from msgspec import structs
 
 from hpcnn import __version__
 from hpcnn.dmc import isotopologues
+from hpcnn.dmc.framework import heavy_atoms
 from hpcnn.dmc.placement import check_memory, count_groups, place
+from hpcnn.dmc.plan import Preparation
 from hpcnn.dmc.request import Request, resolve
 from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.settings import DmcInput
@@ -23,6 +25,8 @@ from hpcnn.runtime.signals import shared_stop_requests, stop_requests
 from hpcnn.storage.lock import sole_writer
 
 if TYPE_CHECKING:
+    from hpcnn.dmc.course import Course
+    from hpcnn.dmc.modes import Modes
     from hpcnn.potentials.base import Potential
 
 
@@ -91,7 +95,8 @@ def _run(request: Request, function: Callable[..., Any] | None, ranks: Ranks, pr
         potential = ranks.on_each(lambda: load_for(request.molecule, request.input.potential, request.folder, function))
         system = ranks.on_root(lambda: _system(request, potential))
         if request.earlier and request.is_already_done():
-            progress.say(f"{request.output} is already complete. Raise dmc.steps to extend it.")
+            advice = "Lower dmc.target_error_cm1" if request.input.dmc.target_error_cm1 else "Raise dmc.steps"
+            progress.say(f"{request.output} is already complete. {advice} to extend it.")
             return request.earlier.result
         devices = _assign(request, ranks, progress)
         return _simulate(request, potential, system, devices, devices.devices[ranks.rank], ranks, progress)
@@ -114,34 +119,59 @@ def _simulate(
     progress: Progress,
 ) -> DmcResult:
     from hpcnn.dmc.backend import make_propagator
+    from hpcnn.dmc.modes import load_modes
     from hpcnn.dmc.simulation import Simulation
 
-    settings, earlier = request.input.dmc, request.earlier
+    earlier, potential = request.earlier, replace(potential, zero_hartree=system.zero_hartree)
+    progress.say(
+        f"hpcnn {__version__}: {' '.join(system.molecule.symbols)} on {system.potential}, "
+        f"seed {request.input.dmc.seed}, on the {devices.kind.upper()} with {ranks.size} rank{'s' * (ranks.size > 1)}"
+    )
+    if potential.unit_is_assumed:
+        progress.say(unit_remark(system, "hartree"))
+    progress.say(
+        f"Resuming {request.output} from step {earlier.result.steps_done:,}"
+        if earlier
+        else f"Writing to {request.output}"
+    )
+    modes = ranks.on_each(lambda: load_modes(request.input.dmc, system, request.folder))
+    course = _prepare(request, potential, system, modes, devices, ranks, progress)
+    settings, sharers = course.settings, [one.card for one in devices.devices].count(own.card)
     placement = place(settings, ranks.rank, ranks.size, ranks.broadcast(own.coordinates_only), devices.kind)
+    if placement.groups > 1:
+        progress.say(f"The ranks take the runs in {placement.groups} groups")
     with ranks.split(placement.group) as group:
-        zeroed, sharers = (
-            replace(potential, zero_hartree=system.zero_hartree),
-            [one.card for one in devices.devices].count(own.card),
-        )
-        propagator = ranks.on_each(
-            lambda: make_propagator(system, zeroed, settings, group, len(placement.runs), own, sharers)
-        )
-        check_memory(settings, len(request.molecule.symbols), placement, group, ranks)
-        simulation = Simulation(request, propagator, placement.runs, devices, ranks, progress)
-        progress.say(
-            f"hpcnn {__version__}: {' '.join(system.molecule.symbols)} on {system.potential}, seed {settings.seed}, "
-            f"on the {devices.kind.upper()} with {ranks.size} rank{'s' * (ranks.size > 1)}"
-            + f" in {placement.groups} groups"
-            * (placement.groups > 1)
-        )
-        if potential.unit_is_assumed:
-            progress.say(unit_remark(system, "hartree"))
-        progress.say(
-            f"Resuming {request.output} from step {earlier.result.steps_done:,}"
-            if earlier
-            else f"Writing to {request.output}"
-        )
-        return simulation.run()
+        physics = system, potential, settings, modes.modifiers, course.guide
+        propagator = ranks.on_each(lambda: make_propagator(*physics, group, len(placement.runs), own, sharers))
+        check_memory(settings, propagator.rows, placement, group, ranks)
+        return Simulation(request, course, propagator, placement.runs, devices, ranks, progress).run()
+
+
+def _prepare(
+    request: Request,
+    potential: "Potential",
+    system: System,
+    modes: "Modes",
+    devices: Assignment,
+    ranks: Ranks,
+    progress: Progress,
+) -> "Course":
+    """Fit the guide and choose the job's size, if the input asks for either."""
+    from hpcnn.dmc.archive import Archive
+    from hpcnn.dmc.course import Course
+
+    if not request.input.dmc.needs_preparation:
+        return Course(request, system, modes, None)
+    from hpcnn.dmc.preparation import Preparer
+
+    def save(state: Preparation) -> None:
+        nothing = {"steps_done": 0, "snapshots": 0, "walker_steps": 0, "propagation_seconds": 0.0}
+        result = Course(request, system, modes, state).result(devices, ranks.size, **nothing)
+        Archive(request, system, state, ranks).save(result, [])
+
+    course = Course(request, system, modes, Preparer(request, system, potential, modes, ranks).run(progress, save))
+    course.settings, course.stages = ranks.on_root(course.first_plan)
+    return course
 
 
 def _system(request: Request, potential: "Potential") -> System:
@@ -151,5 +181,8 @@ def _system(request: Request, potential: "Potential") -> System:
         refuse_differences(request.output, surface_differences(system, potential))
     else:
         _, system = prepare_system(request.molecule, potential)
-    check_settings(system, request.input.dmc)
+    if not request.input.dmc.target_error_cm1:
+        check_settings(system, request.input.dmc)
+    if request.input.dmc.constraint and len(heavy_atoms(system)) < 2:
+        raise InputError("dmc.constraint holds the distances between heavy atoms, and this molecule has none.")
     return system

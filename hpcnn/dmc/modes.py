@@ -7,8 +7,9 @@ import numpy as np
 
 from hpcnn.dmc.adiabatic import load_adiabatic
 from hpcnn.dmc.node import Node, load_node
+from hpcnn.dmc.plan import Preparation
 from hpcnn.dmc.settings import DmcSettings
-from hpcnn.dmc.start import FirstWalkers, first_walkers
+from hpcnn.dmc.start import FirstWalkers, combed, first_walkers
 from hpcnn.dmc.system import System
 from hpcnn.dmc.trial import Trial, load_trial
 
@@ -18,8 +19,11 @@ class Modifier(Protocol):
         """For walkers (n, atoms, 3) before and after their move, what to add to the potential in their weights."""
 
 
+type Modifiers = tuple[Modifier, ...]
+
+
 class Modes(NamedTuple):
-    modifiers: tuple[Modifier, ...] = ()
+    modifiers: Modifiers = ()
     node: Node | None = None
     trial: Trial | None = None
 
@@ -36,3 +40,8 @@ def starting_walkers(settings: DmcSettings, system: System, folder: Path, node: 
     start = "harmonic" if settings.trial and settings.start.lower() == "minimum" else settings.start
     first = first_walkers(start, system, folder, settings.seed, settings.walkers)
     return (lambda *which: node.onto_its_side(first(*which))) if node else first
+
+
+def prepared_walkers(preparation: Preparation, system: System, settings: DmcSettings) -> FirstWalkers:
+    walkers = preparation.walkers[:, system.order]
+    return combed(walkers, np.ones(len(walkers)), settings.seed, settings.walkers)

@@ -1,5 +1,6 @@
 """The layout of a DMC job's HDF5 file, which is both its checkpoint and its result."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ import msgspec
 import numpy as np
 
 from hpcnn.analysis.wavefunction import Snapshot
+from hpcnn.dmc.guide import Guide
+from hpcnn.dmc.plan import Preparation, Stage, Standing
 from hpcnn.dmc.result import DmcResult
 from hpcnn.dmc.settings import DmcInput
 from hpcnn.dmc.system import System
@@ -18,8 +21,14 @@ from hpcnn.results import write_record
 from hpcnn.storage.files import File, Format, reading
 from hpcnn.storage.parts import Parts
 
-OUTPUT = Format("hpcnn.dmc", 1, "the output of an hpcnn DMC job")
-TRACES = {"reference_energy": "hartree", "mean_potential": "hartree", "population": "walkers", "outside_share": ""}
+OUTPUT = Format("hpcnn.dmc", 2, "the output of an hpcnn DMC job")
+# Without a guide the local energy is the potential, and there are no rejected or straying moves to store.
+REFERENCE, LOCAL_ENERGY, POPULATION, OUTSIDE, REJECTED, STRAYED = TRACES = range(6)
+_TRACE_NAMES = {
+    False: ("reference_energy", "mean_potential", "population", "outside_share"),
+    True: ("reference_energy", "local_energy", "population", "outside_share", "rejected_share", "strayed_share"),
+}
+_TRACE_UNITS = {REFERENCE: "hartree", LOCAL_ENERGY: "hartree", POPULATION: "walkers"}
 
 _SYSTEM_UNITS = {
     "order": "",
@@ -47,7 +56,13 @@ class Header:
     system: System
     result: DmcResult
     parts: list[str]
-    last_snapshot: int  # the step of the latest, or -1
+    last_snapshot: int = -1  # the step of the latest
+    snapshot_end: int = -1  # and that at which its descendants are counted
+    preparation: Preparation | None = None
+    stages: tuple[Stage, ...] = ()  # of a job with a target
+
+    def holds_work(self) -> bool:
+        return bool(self.result.steps_done or (self.preparation and not self.result.failure))
 
 
 def read_result(path: str | Path) -> DmcResult:
@@ -80,19 +95,42 @@ def run_bounds(counts: np.ndarray) -> np.ndarray:
 def write_header(file: File, header: Header, input_text: str) -> None:
     write_record(file, header.input, input_text, header.result)
     write_system(file, header.system)
-    file.annotate("restart", {"parts": header.parts, "last_snapshot": header.last_snapshot})
+    file.annotate("restart", {name: getattr(header, name) for name in ("parts", "last_snapshot", "snapshot_end")})
+    if header.stages:
+        file.write("stages", np.array(header.stages, np.float64))
+    if header.preparation:
+        file.annotate("preparation", {"json": msgspec.json.encode(header.preparation.standing).decode()})
+        file.write("preparation/walkers", header.preparation.walkers, "bohr")
+        for field in dataclasses.fields(Guide) if header.preparation.guide else ():
+            file.write(f"guide/{field.name}", np.asarray(getattr(header.preparation.guide, field.name)))
 
 
 def read_header(path: Path) -> Header:
     with reading(path, OUTPUT) as file:
         restart = file.attributes("restart")
+        typed = msgspec.json.decode(file.attributes("input")["resolved"], type=DmcInput)
+        last, snapshots = restart["last_snapshot"], typed.dmc.snapshots
+        stages = file.read("stages").tolist() if "stages" in file else []
         return Header(
-            input=msgspec.json.decode(file.attributes("input")["resolved"], type=DmcInput),
+            input=typed,
             system=read_system(file),
             result=msgspec.convert(file.attributes("results"), DmcResult),
             parts=restart["parts"],
-            last_snapshot=restart["last_snapshot"],
+            last_snapshot=last,
+            # Version 1 did not store it.
+            snapshot_end=restart.get(
+                "snapshot_end", last + snapshots.descendant_steps if snapshots and last >= 0 else -1
+            ),
+            preparation=_read_preparation(file) if "preparation" in file else None,
+            stages=tuple(Stage(int(settled), int(stop), time_step) for settled, stop, time_step in stages),
         )
+
+
+def _read_preparation(file: File) -> Preparation:
+    standing = msgspec.json.decode(file.attributes("preparation")["json"], type=Standing)
+    stored = {name: file.read(f"guide/{name}") for name in file.children("guide")}
+    fields: dict[str, Any] = {name: value if value.shape else value.item() for name, value in stored.items()}
+    return Preparation(standing, file.read("preparation/walkers"), Guide(**fields) if fields else None)
 
 
 def write_system(file: File, system: System) -> None:
@@ -126,11 +164,11 @@ def write_walkers(file: File, group: str, counts: np.ndarray, blocks: Iterable[W
             datasets[name][bounds[run] + first : bounds[run] + first + len(array)] = array
 
 
-def write_traces(file: File, traces: np.ndarray, start: int, stop: int) -> None:
+def write_traces(file: File, traces: np.ndarray, start: int, stop: int, guided: bool) -> None:
     """Steps start + 1 to `stop` of (quantity, run, step)."""
     file.annotate("trace", {"steps_before": start})
-    for trace, (name, unit) in zip(traces, TRACES.items(), strict=True):
-        file.write(f"trace/{name}", trace[:, start:stop], unit)
+    for index, name in enumerate(_TRACE_NAMES[guided]):
+        file.write(f"trace/{name}", traces[index, :, start:stop], _TRACE_UNITS.get(index, ""))
 
 
 def read_traces(path: Path, parts: Parts, traces: np.ndarray) -> int:
@@ -138,7 +176,7 @@ def read_traces(path: Path, parts: Parts, traces: np.ndarray) -> int:
 
     def read(file: File) -> int:
         start = file.attributes("trace")["steps_before"]
-        for trace, name in zip(traces, TRACES, strict=True):
+        for trace, name in zip(traces, _TRACE_NAMES["trace/local_energy" in file], strict=False):
             block = file.read(f"trace/{name}")
             trace[:, start : start + block.shape[1]] = block
         return start

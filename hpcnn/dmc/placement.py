@@ -35,12 +35,12 @@ def place(settings: DmcSettings, rank: int, size: int, coordinator: bool, device
     return Placement(groups, group, range(group, settings.runs, groups))
 
 
-def check_memory(settings: DmcSettings, atoms: int, placement: Placement, group: Ranks, ranks: Ranks) -> None:
+def check_memory(settings: DmcSettings, rows: int, placement: Placement, group: Ranks, ranks: Ranks) -> None:
     """Refuse a job that some node cannot hold, before the system kills it."""
     matrices = len(placement.runs) + bool(placement.runs)
-    needed = matrices * settings.walkers / group.size * (3 * atoms + 3) * 4 * 1.05
+    needed = matrices * settings.walkers / group.size * (rows + 1) * 4 * 1.05
     if ranks.is_root:
-        needed += settings.runs * (56 * settings.steps + (16 * settings.walkers if settings.snapshots else 0))
+        needed += settings.runs * (72 * settings.steps + (16 * settings.walkers if settings.snapshots else 0))
     host = socket.gethostname()
     on_node = sum(share for name, share in ranks.allgather((host, needed)) if name == host)
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

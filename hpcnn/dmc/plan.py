@@ -1,13 +1,12 @@
 """What is settled before and between a job's steps: the guide, a pilot's measurements, and the time steps."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-if TYPE_CHECKING:
-    from hpcnn.dmc.guide import Guide
+from hpcnn.dmc.guide import Guide
 
 
 class Stage(NamedTuple):
@@ -46,7 +45,7 @@ class Preparation:
 
     standing: Standing
     walkers: np.ndarray  # (n, atoms, 3), equally weighted, in the order of the geometry file
-    guide: "Guide | None" = None
+    guide: Guide | None = None
 
     @property
     def pilot(self) -> Pilot:

@@ -6,6 +6,7 @@ They go in rounds, on the CPUs of all ranks. Rank 0 digests each round, and the 
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +18,11 @@ from hpcnn.dmc import guide_fit, time_scales
 from hpcnn.dmc.breakdown import Breakdown, explain
 from hpcnn.dmc.cpu_guided import GuidedCpuPropagator
 from hpcnn.dmc.cpu_propagator import CpuPropagator
+from hpcnn.dmc.framework import same_framework
+from hpcnn.dmc.guide_choice import blank_guide
 from hpcnn.dmc.guide_fit import Sample
 from hpcnn.dmc.guided_physics import ENERGY
-from hpcnn.dmc.modes import Modes, starting_walkers
+from hpcnn.dmc.modes import Modes, prepared_walkers, starting_walkers
 from hpcnn.dmc.output import LOCAL_ENERGY, REFERENCE, REJECTED, read_header
 from hpcnn.dmc.plan import Pilot, Preparation, Standing
 from hpcnn.dmc.population import Population
@@ -60,7 +63,13 @@ _TRIAL = [_CHECK._replace(settling=500)]
 
 class Preparer:
     def __init__(self, request: Request, system: System, potential: Potential, modes: Modes, ranks: Ranks) -> None:
-        self._request, self._system, self._potential, self._modes, self._ranks = request, system, potential, modes, ranks
+        self._request, self._system, self._potential, self._modes, self._ranks = (
+            request,
+            system,
+            potential,
+            modes,
+            ranks,
+        )
         given = request.input.dmc
         walkers = _BORROWING_WALKERS if given.guide_from else _WALKERS
         self._settings = structs.replace(given, walkers=walkers, weighting="continuous")
@@ -79,7 +88,9 @@ class Preparer:
             except Interrupted as signal:
                 if state.standing.rounds:
                     save(state)
-                raise Interrupted(f"Stopped by {signal} before the first step. Run the same command to resume.") from None
+                raise Interrupted(
+                    f"Stopped by {signal} before the first step. Run the same command to resume."
+                ) from None
             if ranks.broadcast(time.monotonic() - saved_at >= self._request.input.output.checkpoint_seconds):
                 save(state)
                 saved_at = time.monotonic()
@@ -93,14 +104,13 @@ class Preparer:
         state = Preparation(standing, walkers[:, np.argsort(system.order)].astype(np.float32))
         if settings.guide != "auto":
             return state
-        blank = guide_fit.blank_guide(system, self._potential)
+        blank = blank_guide(system, self._potential)
         if not blank.terms:
             return self._give_up(state, "it has no terms that suit this potential")
         if not settings.guide_from:
             return replace(state, guide=blank)
         lender = _lender(self._request.folder / expand_home(settings.guide_from), system, blank.bonded)
-        # The lender's walkers save an equilibration, unless they are in another structure.
-        inherits = settings.start.lower() == "minimum" and _same_structure(lender.system, system)
+        inherits = settings.start.lower() == "minimum"  # which saves an equilibration
         return replace(state, guide=lender.guide, walkers=lender.walkers if inherits else state.walkers)
 
     def _next(self, state: Preparation) -> Preparation:
@@ -110,8 +120,8 @@ class Preparer:
             outcome = self._sample(state, plan)
         except Breakdown as breakdown:
             if len(breakdown.energies) or not plan.guided or self._modes.trial:
-                where, output = "in the pilot run", self._request.output
-                raise InputError(self._ranks.on_root(lambda: explain(breakdown, where, self._system, output))) from None
+                message = partial(explain, breakdown, "in the pilot run", self._system, self._request.output)
+                raise InputError(self._ranks.on_root(message)) from None
             return self._ranks.on_root(lambda: self._give_up(state, "its walkers' population ran away"))
 
         def digest() -> Preparation:
@@ -128,7 +138,7 @@ class Preparer:
         else:
             propagator = CpuPropagator(*common, self._modes.modifiers)
         propagator.time_step = plan.time_steps * state.standing.time_step
-        first = combed(state.walkers[:, self._system.order], None, self._settings.seed, self._settings.walkers)
+        first = prepared_walkers(state, self._system, self._settings)
         population = self._ranks.on_each(lambda: propagator.start(_FIRST_RUN + state.standing.rounds, first))
         if plan.guided:
             self._ranks.on_each(lambda: propagator.load([population], 0))
@@ -162,7 +172,9 @@ class Preparer:
         order, last, standing = self._system.order, samples[-1], state.standing
         sample = Sample(*map(np.concatenate, zip(*samples, strict=True)))
         pilot = self._measure(traces, sample, plan, plan.time_steps * standing.time_step)
-        walkers = combed(last.coordinates, last.weights, self._settings.seed, len(last.weights))(0, 0, len(last.weights))
+        walkers = combed(last.coordinates, last.weights, self._settings.seed, len(last.weights))(
+            0, 0, len(last.weights)
+        )
         state = replace(_with(state, latest=pilot), walkers=walkers[:, np.argsort(order)].astype(np.float32))
         if not standing.guided or not state.guide:
             return _with(state, finished=True)
@@ -224,25 +236,16 @@ def _local_energies(population: Population) -> np.ndarray:
     return population.matrix[6 * population.atoms + ENERGY, : population.count].astype(float)
 
 
-class _Lender(NamedTuple):
-    system: System
-    guide: Any
-    walkers: np.ndarray
-
-
-def _lender(path: Path, system: System, bonded: np.ndarray) -> _Lender:
+def _lender(path: Path, system: System, bonded: np.ndarray) -> Preparation:
     header = read_header(path)
-    state, theirs, ours = header.preparation, header.system.molecule, system.molecule
+    state, theirs = header.preparation, header.system.molecule
     if not state or not state.guide or not state.standing.finished:
         raise InputError(f'dmc.guide_from names {path}, which holds no guide. It must be a job with guide = "auto".')
-    if theirs.elements != ours.elements or not np.array_equal(state.guide.bonded, bonded):
+    if theirs.elements != system.molecule.elements or not np.array_equal(state.guide.bonded, bonded):
         raise InputError(
             f"The guide in {path} is for {' '.join(theirs.symbols)}. dmc.guide_from needs the same elements, in the "
             "same order and with the same bonds."
         )
-    return _Lender(header.system, state.guide, state.walkers)
-
-
-def _same_structure(one: System, other: System) -> bool:
-    first, second = (np.linalg.norm(x[:, None] - x, axis=2) for x in (one.minimum, other.minimum))
-    return bool(np.sqrt(np.mean((first - second) ** 2)) < 0.5)
+    if not same_framework(system, header.system.minimum):
+        raise InputError(f"The guide in {path} is for another isomer, or for its atoms in another order.")
+    return state

@@ -2,20 +2,20 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from hpcnn.dmc.archive import Archive
-from hpcnn.dmc.breakdown import Breakdown
-from hpcnn.dmc.estimate import estimate_energy
+from hpcnn.dmc.breakdown import Breakdown, explain, failure_path
+from hpcnn.dmc.course import Course
+from hpcnn.dmc.output import REFERENCE
 from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
+from hpcnn.dmc.settings import Snapshots
 from hpcnn.errors import InputError, Interrupted, JobError
-from hpcnn.molecule import save_geometries
 from hpcnn.runtime.devices import Assignment
 from hpcnn.runtime.progress import Progress
 from hpcnn.runtime.ranks import Ranks
@@ -47,45 +47,53 @@ class Simulation:
     def __init__(
         self,
         request: Request,
+        course: Course,
         propagator: Propagator,
         runs: range,
         devices: Assignment,
         ranks: Ranks,
         progress: Progress,
     ) -> None:
-        self._devices = devices
-        self._request, self._propagator, self._ranks, self._progress = request, propagator, ranks, progress
-        self._settings, self._system = request.input.dmc, propagator.system
-        self._archive = Archive(request, self._system, ranks)
+        self._request, self._course, self._devices = request, course, devices
+        self._propagator, self._ranks, self._progress = propagator, ranks, progress
+        self._system, settings = propagator.system, course.settings
+        self._archive = self._new_archive()
         self._populations: list[Population]
-        if request.earlier:
+        if request.earlier and request.earlier.result.steps_done:
             self._populations = self._archive.restore(propagator, runs)
             before = request.earlier.result
             self._step, self._snapshots = before.steps_done, before.snapshots
-            if self._settings.snapshots:  # a longer equilibration sets the first ones aside
-                every, last = self._settings.snapshots.every, self._archive.last_snapshot
-                kept = len(range(last, self._settings.equilibration - 1, -every)) - (self._window_end() > self._step)
-                self._snapshots = min(self._snapshots, max(0, kept))
+            if settings.snapshots:  # a longer equilibration sets the first ones aside
+                earlier = range(self._archive.last_snapshot, settings.equilibration - 1, -settings.snapshots.every)
+                self._snapshots = min(self._snapshots, max(0, len(earlier) - (self._archive.snapshot_end > self._step)))
             self._walker_steps, self._seconds = before.walker_steps, before.propagation_seconds
         else:
-            self._populations = [propagator.start(run) for run in runs]
+            self._populations = ranks.on_each(lambda: [course.start(propagator, run) for run in runs])
             self._step, self._snapshots, self._walker_steps, self._seconds = 0, 0, 0, 0.0
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
-        self._production_sum = self._archive.traces[0, :, self._settings.equilibration : self._step].sum()
+        self._counted_from = settings.equilibration
+        self._production_sum = self._archive.traces[REFERENCE, :, self._counted_from : self._step].sum()
 
     def run(self) -> DmcResult:
-        self._ranks.on_each(lambda: self._propagator.load(self._populations, self._step))
         # An earlier file stays as it is until there is new work to save.
-        if not self._request.earlier and not self._request.discards_work:
+        if not self._step and not self._request.discards_work:
             self._checkpoint()
-        with self._progress.counting(self._step, self._settings.steps):
-            self._propagate()
-        traces, outside_error = self._archive.traces, self._propagator.potential.outside_error_hartree
-        energy = self._ranks.on_root(lambda: estimate_energy(traces, self._system, self._settings, outside_error))
+        course, archive = self._course, self._archive
+        while True:
+            with self._progress.counting(self._step, course.settings.steps):
+                self._propagate()
+            if not course.target:
+                break
+            course.settings, course.stages = self._ranks.on_root(lambda: course.next_plan(archive.traces))
+            archive.replan(course.settings, course.stages)
+            if self._step == course.settings.steps:
+                break
+        outside_error = self._propagator.potential.outside_error_hartree
+        energy = self._ranks.on_root(lambda: course.estimate(archive.traces, outside_error))
         result = self._ranks.broadcast(self._result(**energy))
         try:
-            self._archive.save(result, self._populations)
+            archive.save(result, self._populations)
         except JobError:
             # Taking in the side files needs room for them twice. A plain checkpoint may still fit.
             with suppress(JobError):
@@ -93,17 +101,31 @@ class Simulation:
             raise
         if self._ranks.is_root:
             with suppress(OSError):
-                self._failure_path().unlink()
+                failure_path(self._request.output).unlink()
         if result.failure:
             raise InputError(result.failure)
         return result
 
+    def _new_archive(self) -> Archive:
+        course = self._course
+        archive = Archive(self._request.with_settings(course.settings), self._system, course.preparation, self._ranks)
+        if course.target:
+            archive.replan(course.settings, course.stages)
+        return archive
+
     def _propagate(self) -> None:
-        stride = 1
-        while self._step < self._settings.steps:
-            if self._step == self._next_snapshot():
-                self._archive.open_snapshot(self._step, self._populations)
-            events = (self._step + stride, self._next_snapshot(), self._window_end(), self._settings.steps)
+        for stage in self._course.stages:
+            if stage.stop > self._step:
+                self._propagator.time_step = stage.time_step
+                self._ranks.on_each(lambda: self._propagator.load(self._populations, self._step))
+                self._propagate_to(stage.stop)
+
+    def _propagate_to(self, stop: int) -> None:
+        stride, archive, settings, snapshots = 1, self._archive, self._course.settings, self._course.snapshots()
+        while self._step < stop:
+            if snapshots and self._step == self._next_snapshot(snapshots):
+                archive.open_snapshot(self._step, self._step + snapshots.descendant_steps, self._populations)
+            events = (self._step + stride, self._next_snapshot(snapshots), archive.snapshot_end, stop)
             until = min(step for step in events if step > self._step)
             started = time.monotonic()
             reports = self._ranks.gather(self._advance(until))
@@ -111,27 +133,23 @@ class Simulation:
             if orders.failure:
                 self._fail(orders.failure)
             self._step, stride = until, orders.stride
-            if self._step == self._window_end():
-                self._archive.close_snapshot(self._populations)
-                self._snapshots += self._archive.last_snapshot >= self._settings.equilibration
-            if orders.checkpoint and self._step < self._settings.steps:
+            if self._step == archive.snapshot_end:
+                archive.close_snapshot(self._populations)
+                self._snapshots += archive.last_snapshot >= settings.equilibration
+            if orders.checkpoint and (self._step < settings.steps or self._course.target):
                 self._checkpoint()
                 if orders.signal:
                     raise Interrupted(
-                        f"Stopped by {orders.signal} at step {self._step:,} of {self._settings.steps:,}, and saved "
+                        f"Stopped by {orders.signal} at step {self._step:,} of {settings.steps:,}, and saved "
                         f"to {self._request.output}. Run the same command to resume."
                     )
 
-    def _next_snapshot(self) -> int:
+    def _next_snapshot(self, snapshots: Snapshots | None) -> int:
         """After equilibration, at multiples of `every`, so that changing it does not move them; or -1."""
-        if not self._settings.snapshots:
+        if not snapshots:
             return -1
-        earliest = max(self._step, self._window_end(), self._settings.equilibration)
-        return earliest + -earliest % self._settings.snapshots.every
-
-    def _window_end(self) -> int:
-        snapshots, last = self._settings.snapshots, self._archive.last_snapshot
-        return last + snapshots.descendant_steps if snapshots and last >= 0 else -1
+        earliest = max(self._step, self._archive.snapshot_end, self._course.settings.equilibration)
+        return earliest + -earliest % snapshots.every
 
     def _advance(self, until: int) -> Report:
         propagator = self._propagator
@@ -147,12 +165,14 @@ class Simulation:
     def _meet(self, reports: list[Report], until: int, stride: int, started: float) -> Orders:
         """Rank 0 records the steps up to `until`, and decides what all do next."""
         if breakdowns := [report.breakdown for report in reports if report.breakdown and report.breakdown.message]:
-            return Orders(stride, False, None, self._explain(min(breakdowns, key=lambda one: (one.step, one.run))))
+            first = min(breakdowns, key=lambda one: (one.step, one.run))
+            place = f"at step {first.step:,}" + f" of run {first.run}" * (self._course.settings.runs > 1)
+            return Orders(stride, False, None, explain(first, place, self._system, self._request.output))
         for report in reports:
             self._walker_steps += report.walker_steps
             for run, trace in report.traces.items():
                 self._archive.traces[:, run, self._step : until] = trace.T
-        self._production_sum += self._archive.traces[0, :, max(self._step, self._settings.equilibration) : until].sum()
+        self._production_sum += self._archive.traces[REFERENCE, :, max(self._step, self._counted_from) : until].sum()
         running = self._running_zpe(until)
         self._progress.update(until, "equilibrating" if running is None else f"ZPE {running:.1f} cm-1")
         now = time.monotonic()
@@ -162,24 +182,10 @@ class Simulation:
         due = now - self._saved_at >= self._request.input.output.checkpoint_seconds
         return Orders(stride, due or bool(signal), signal, None)
 
-    def _explain(self, breakdown: Breakdown) -> str:
-        """The message for a breakdown, after saving the geometries at fault."""
-        place = f"step {breakdown.step:,}" + f" of run {breakdown.run}" * (self._settings.runs > 1)
-        message = f"Stopped at {place}, with no zero-point energy. {breakdown.message}"
-        path = self._failure_path()
-        if len(breakdown.energies):
-            geometries = breakdown.geometries[:, np.argsort(self._system.order)]
-            if save_geometries(path, self._system.molecule.symbols, geometries, breakdown.energies):
-                message += f" The geometries are in {path}."
-        return message
-
-    def _failure_path(self) -> Path:
-        return self._request.output.with_name(self._request.output.name + ".failure.xyz")
-
     def _fail(self, message: str) -> NoReturn:
         if self._saved_step == 0:
             self._step = self._snapshots = 0
-            self._archive = Archive(self._request, self._system, self._ranks)
+            self._archive = self._new_archive()
             self._archive.save(self._result(failure=message), [])
         elif self._saved_step:
             self._ranks.on_root(lambda: amend(self._request.output, "results", {"failure": message}))
@@ -190,22 +196,16 @@ class Simulation:
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _running_zpe(self, step: int) -> float | None:
-        samples = (step - self._settings.equilibration) * self._settings.runs
+        samples = (step - self._counted_from) * self._course.settings.runs
         return float(self._production_sum / samples * CM1_PER_HARTREE) if samples > 0 else None
 
     def _result(self, **outcome: Any) -> DmcResult:
-        copied = ("walkers", "runs", "steps", "equilibration", "time_step", "weighting", "seed")
-        notes = (*outcome.pop("notes", ()), *filter(None, [self._devices.note]))
-        return DmcResult(
-            notes=notes,
-            **{name: getattr(self._settings, name) for name in copied},
+        return self._course.result(
+            self._devices,
+            self._ranks.size,
             **(outcome or {"running_zpe_cm1": self._running_zpe(self._step)}),
-            atoms=self._system.molecule.symbols,
-            potential=self._system.potential,
             steps_done=self._step,
             snapshots=self._snapshots,
             walker_steps=self._walker_steps,
             propagation_seconds=self._seconds,
-            device=self._devices.kind,
-            ranks=self._ranks.size,
         )

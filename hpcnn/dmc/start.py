@@ -31,7 +31,10 @@ def first_walkers(start: str, system: System, folder: Path, seed: int, walkers: 
         return partial(_harmonic, system, moves, seed)
     if not (path := folder / expand_home(start)).is_file():
         raise InputError(f'dmc.start must be "minimum", "harmonic" or a file, and there is no file {path}.')
-    coordinates, weights = read_walkers(path, system, walkers)
+    return combed(*read_walkers(path, system, walkers), seed, walkers)
+
+
+def combed(coordinates: np.ndarray, weights: np.ndarray, seed: int, walkers: int) -> FirstWalkers:
     return partial(_combed, coordinates, np.cumsum(weights, dtype=np.float64), seed, walkers)
 
 

@@ -148,7 +148,7 @@ class Target:
             steps = np.zeros(len(noise))
             steps[offered] = allocate(model, _LADDER[offered], noise[offered], done[offered], goal)
             # The longest step is cheap, and shows the bias best.
-            slight = offered & (done == 0) & (steps < _SMALLEST_SHARE * steps.sum()) & (_LADDER < _LADDER[0])
+            slight = offered & (done == 0) & (steps < _SMALLEST_SHARE * steps.sum()) & (_LADDER[0] > _LADDER)
             if not steps[slight].any():
                 return steps
             offered &= ~slight
@@ -184,7 +184,9 @@ def bias_model(system: System, settings: DmcSettings, preparation: Preparation) 
     """docs/guiding.md has the measurements behind these sizes."""
     unit, pilot = preparation.standing.time_step, preparation.pilot
     if preparation.standing.guided:
-        return BiasModel(np.array([1, 1.5, 2]), pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04]) + estimate.ROUNDING)
+        return BiasModel(
+            np.array([1, 1.5, 2]), pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04]) + estimate.ROUNDING
+        )
     bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit)) + estimate.ROUNDING
     if settings.node:
         return BiasModel(np.array([1, 2, 4]), bias * np.array([0.1, 3, 0.02]))

@@ -38,6 +38,9 @@ class Form(NamedTuple):
             self._asdict() | {"surface": surface_name(self.surface), "dense": self.dense and self.dense.__name__}
         )
 
+    def launch_options(self) -> dict[str, Any]:
+        return {"launch_bounds": (THREADS, self.resident_warps)} if self.resident_warps else {}
+
     @property
     def fits_registers(self) -> bool:
         """If not, loops keep their lengths hidden, since unrolling them would only spill."""

@@ -1,0 +1,57 @@
+"""Chooses a guide's terms from the molecule's structure and the symmetry of its potential."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from hpcnn.analysis.bonds import bonds
+from hpcnn.dmc.guide import Guide, surroundings
+from hpcnn.dmc.system import System
+from hpcnn.potentials.base import Potential
+from hpcnn.units import CM1_PER_HARTREE
+
+_DEGREE = 4
+_LARGE_CLUSTER = 4  # molecules; from here on they have unlike places in it
+_NEIGHBOURS = 1.35  # times a molecule's closest contact
+_MOST_PAIR_TERMS = 120
+
+
+def blank_guide(system: System, potential: Potential) -> Guide:
+    """Without scales or parameters. It has no terms if none suits the potential."""
+    probes, molecule = system.probe_geometries[:8, system.order], system.molecule
+
+    def matters(moved: np.ndarray) -> bool:
+        return not np.allclose(potential.energies(moved), potential.energies(probes), 1e-4, 1 / CM1_PER_HARTREE)
+
+    anchored = np.array([matters(probes + 0.3 * axis) for axis in np.eye(3)])
+    kinds = list(zip(molecule.elements, molecule.masses_amu.tolist(), strict=True))
+    isotopes, bonded = np.array([kinds.index(one) for one in kinds]), bonds(molecule.elements, system.minimum)
+    count, members = connected_components(bonded)
+    sites, near = np.array(surroundings(isotopes, bonded)), np.ones_like(bonded)
+    if count >= _LARGE_CLUSTER:
+        # The triples that this leaves out of the water hexamer would double its cost, and gain nothing.
+        light = np.array(molecule.elements) == "H"
+        sites, near = sites * count + members, _neighbours(system.minimum, members) & ~np.outer(light, light)
+    guide = Guide(
+        isotopes=isotopes,
+        sites=sites,
+        bonded=bonded,
+        near=near,
+        anchored=anchored,
+        # Otherwise a distance would involve directions in which the particles drift apart freely.
+        by_distances=bool(anchored.all() or not matters(np.roll(probes, 1, axis=2))),
+        degree=_DEGREE,
+        scales=np.zeros((0, 2)),
+        parameters=np.zeros(0),
+    )
+    too_many = sum(term.shape == "pair" for term in guide.terms) > _MOST_PAIR_TERMS
+    return replace(guide, sites=isotopes) if too_many else guide
+
+
+def _neighbours(geometry: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """(atoms, atoms): whether two atoms' molecules touch."""
+    contacts = np.full((members.max() + 1,) * 2, np.inf)
+    np.minimum.at(contacts, (members[:, None], members), np.linalg.norm(geometry[:, None] - geometry, axis=2))
+    closest = np.sort(contacts, axis=1)[:, 1]
+    return (contacts <= _NEIGHBOURS * np.maximum.outer(closest, closest))[members[:, None], members]
