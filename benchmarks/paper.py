@@ -13,11 +13,11 @@ import numpy as np
 
 import hpcnn
 from benchmarks.jobs import INPUTS, dispatch, print_row
+from hpcnn.analysis.coordinates import distances
 from hpcnn.dmc.settings import DmcInput
 from hpcnn.draft import Draft
 from hpcnn.molecule import identify
 from hpcnn.potentials.catalogue import load_for
-from hpcnn.report.coordinates import distances
 from hpcnn.report.page import Page
 from hpcnn.units import CM1_PER_HARTREE
 

@@ -1,6 +1,7 @@
 """What every job's result has in common, and the record of how it was made."""
 
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import msgspec
@@ -35,6 +36,13 @@ class MoleculeResult(Result, frozen=True, kw_only=True):
 
     def rows(self) -> dict[str, str]:
         return {"Molecule": f"{' '.join(self.atoms)} on {self.potential}"}
+
+
+def columns(table: Sequence[Sequence[str]], text: Sequence[int] = (0,)) -> list[str]:
+    """The lines of a table. The columns numbered in `text` are set to the left, and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    sides = [str.ljust if number in text else str.rjust for number in range(len(widths))]
+    return ["  ".join(sides[n](cell, widths[n]) for n, cell in enumerate(row)).rstrip() for row in table]
 
 
 def write_input(file: File, typed: Settings, text: str) -> None:

@@ -8,10 +8,7 @@ from scipy import stats
 import hpcnn
 from hpcnn.analysis.wavefunction import Snapshot
 from hpcnn.cli import main
-from hpcnn.molecule import read_xyz
-from hpcnn.report import coordinates
 from hpcnn.report.page import Page
-from tests.jobs import ROOT
 from tests.reference import AMU
 
 
@@ -69,14 +66,6 @@ def test_projection_refuses_bad_arguments(quantity, bins, message):
         hpcnn.projection(gaussian_snapshots(8), quantity, bins)
 
 
-def test_pairs_and_angles_are_grouped_by_isotope():
-    molecule = read_xyz(ROOT / "inputs" / "ch5p.xyz")
-    assert [len(atoms) for atoms in coordinates.pairs(molecule).values()] == [5, 10]
-    assert [len(atoms) for atoms in coordinates.bonded_triples(molecule, molecule.geometry).values()] == [10]
-    molecule.masses_amu[1] = 2.014
-    assert sorted(len(atoms) for atoms in coordinates.pairs(molecule).values()) == [1, 4, 4, 6]
-
-
 def test_a_full_report_needs_neither_mpi_nor_numba(job, python):
     job.set(steps=450, snapshots={"every": 50, "descendant_steps": 30})
     job.input.write_text(job.input.read_text() + "\n# <script>alert(1)</script>")
@@ -89,7 +78,7 @@ def test_a_full_report_needs_neither_mpi_nor_numba(job, python):
     text = page.read_text(encoding="utf-8").replace("\N{EN DASH}", "-")
     assert re.findall(r"<figcaption>The (\S+ (?:distance|angle))", text) == [
         "O-H distance",
-        "H-H distance",
+        "H···H distance",
         "H-O-H angle",
     ]
     assert "<th>Zero-point energy</th>" in text and "&lt;script&gt;" in text and "<script" not in text

@@ -1,5 +1,6 @@
 """Variational J = 0 levels of a triatomic, in ever larger bases until two agree, and their quantum numbers."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Spectrum(NamedTuple):
     basis_sizes: tuple[int, int]  # the last two
     notes: list[str]
     outside_shares: np.ndarray  # of each level's probability
+    mean_geometries: np.ndarray  # (levels, 3): the two bond lengths and the angle
 
 
 class _Solution(NamedTuple):
@@ -76,15 +78,26 @@ def solve(
     before, last = solutions[-2:]
     quanta, weights = _assign(molecule, last)
     shares, sizes = _shares(molecule, last, outside) if outside else np.zeros(count), (before.size, last.size)
-    return Spectrum(molecule, last.energies, _changes(before, last), quanta, weights, sizes, notes, shares)
+    changes, means = _changes(before, last), _mean_geometries(last)
+    return Spectrum(molecule, last.energies, changes, quanta, weights, sizes, notes, shares, means)
 
 
 def _shares(molecule: Triatomic, solution: _Solution, region: Energies) -> np.ndarray:
     """Each level's probability of being where `region` is true."""
     marked = well.evaluate(region, molecule.cartesian(*np.ix_(*(axis.points for axis in solution.axes))))
+    return np.array([one[marked].sum() for one in _probabilities(solution)])
+
+
+def _mean_geometries(solution: _Solution) -> np.ndarray:
+    first, second, cosine = np.ix_(*(axis.points for axis in solution.axes))
+    coordinates = (first, second, np.arccos(cosine))
+    return np.array([[np.sum(one * values) for values in coordinates] for one in _probabilities(solution)])
+
+
+def _probabilities(solution: _Solution) -> Iterator[np.ndarray]:
+    """Of each level in turn, at the points of the grid."""
     functions = [axis.values for axis in solution.axes]
-    on_grid = (np.einsum("ijk,ai,bj,ck->abc", state, *functions, optimize=True) for state in solution.states)
-    return np.array([np.sum(amplitudes[marked] ** 2) for amplitudes in on_grid])
+    return (np.einsum("ijk,ai,bj,ck->abc", state, *functions, optimize=True) ** 2 for state in solution.states)
 
 
 def _check_well(energies: Energies, minimum: np.ndarray, masses: np.ndarray) -> None:

@@ -1,18 +1,17 @@
 """The section of a DMC report that shows the wave function."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from hpcnn.analysis.wavefunction import FEWEST_SNAPSHOTS, projection
+from hpcnn.analysis.wavefunction import FEWEST_SNAPSHOTS
 from hpcnn.dmc.output import Header, read_snapshots
-from hpcnn.report import coordinates
 from hpcnn.report.page import Page
+from hpcnn.wave.function import WaveFunction
+from hpcnn.wave.naming import Atoms, Coordinate
+from hpcnn.wave.results import Distribution
 
-_BINS = 40
 _NOTICEABLE_SHARE = 0.005
 
 
@@ -21,17 +20,16 @@ def wave_function_section(page: Page, path: Path, header: Header) -> None:
     if obstacle := _why_no_projections(path, header):
         page.paragraph(obstacle)
         return
-    if header.result.zpe_cm1 is None:
-        page.warning("The masses changed between these snapshots, so the plots mix several wave functions.")
+    function = WaveFunction(path)
+    found = {name: function.project(name) for name in Atoms(function.molecule).usual_names()}
+    for note in dict.fromkeys(note for one in found.values() for note in one.notes):
+        page.warning(note)
     page.paragraph(
         "Projections of Ψ², by descendant weighting. Bars are one standard error, from the scatter of the snapshots; "
         "they leave out the biases of the time step, the population and the descendant time."
     )
-    molecule, minimum = header.system.molecule, header.system.minimum
-    for name, atoms in coordinates.pairs(molecule).items():
-        _projection(page, path, f"{name} distance", "Å", partial(coordinates.distances, atoms=atoms), minimum)
-    for name, atoms in coordinates.bonded_triples(molecule, minimum).items():
-        _projection(page, path, f"{name} angle", "degree", partial(coordinates.angles, atoms=atoms), minimum)
+    for name, distribution in found.items():
+        _plot(page, function.coordinate(name), distribution, header.system.minimum)
 
 
 def _why_no_projections(path: Path, header: Header) -> str | None:
@@ -47,16 +45,15 @@ def _why_no_projections(path: Path, header: Header) -> str | None:
     return None
 
 
-def _projection(
-    page: Page, path: Path, name: str, unit: str, quantity: Callable[[np.ndarray], np.ndarray], minimum: np.ndarray
-) -> None:
-    edges, density, error, outside = projection(read_snapshots(path), quantity, _BINS)
-    at_minimum = quantity(minimum[None])[0]
+def _plot(page: Page, coordinate: Coordinate, found: Distribution, minimum: np.ndarray) -> None:
+    name = coordinate.name.replace("-", "\N{EN DASH}").replace("..", "\N{MIDDLE DOT}" * 3) + f" {coordinate.kind}"
+    unit, at_minimum = coordinate.unit.replace("angstrom", "Å"), coordinate(minimum[None])[0]
     caption = f"The {name}" + f", averaged over {len(at_minimum):,}" * (len(at_minimum) > 1)
-    caption += ". Red marks the minimum." + f" {outside:.1%} lies outside the plot." * (outside > _NOTICEABLE_SHARE)
+    caption += ". Red marks the minimum."
+    caption += f" {found.outside:.1%} lies outside the plot." * (found.outside > _NOTICEABLE_SHARE)
     with page.figure(caption) as axes:
-        centres = (edges[1:] + edges[:-1]) / 2
-        axes.fill_between(centres, density, color="C0", alpha=0.15, linewidth=0)
-        axes.errorbar(centres, density, error, color="C0", linewidth=1, ecolor="0.15", capsize=1.5)
-        axes.vlines(np.unique(at_minimum.round(3)), 0, 0.08 * density.max(), color="C3")
+        centres = found.axes[0].centres
+        axes.fill_between(centres, found.density, color="C0", alpha=0.15, linewidth=0)
+        axes.errorbar(centres, found.density, found.error, color="C0", linewidth=1, ecolor="0.15", capsize=1.5)
+        axes.vlines(np.unique(at_minimum.round(3)), 0, 0.08 * max(found.density), color="C3")
         axes.set(xlabel=f"{name} ({unit})", ylabel=f"Probability per {unit}", ylim=(0, None))

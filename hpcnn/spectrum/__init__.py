@@ -1,1 +1,1 @@
-"""The job that finds the vibrational levels of a triatomic."""
+"""The jobs that need only a molecule and a potential: harmonic modes, and the levels of a triatomic."""

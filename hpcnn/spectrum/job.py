@@ -1,19 +1,17 @@
 """The levels job from input to result."""
 
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hpcnn.dmc.estimate import WIDER_REGION
-from hpcnn.dmc.system import System, prepare_system
-from hpcnn.draft import Draft, Source, given_function
+from hpcnn.dmc.system import System
+from hpcnn.draft import Source
 from hpcnn.errors import InputError
-from hpcnn.inputs import Settings
-from hpcnn.molecule import MoleculeSettings
-from hpcnn.potentials.settings import PotentialSettings
+from hpcnn.spectrum.request import load_surface, read_input
 from hpcnn.spectrum.result import Level, LevelsResult
-from hpcnn.units import CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
+from hpcnn.units import ANGSTROM_PER_BOHR, CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
 
 if TYPE_CHECKING:
     from hpcnn.analysis.levels import Spectrum
@@ -23,41 +21,24 @@ MOST_LEVELS = 100
 _LEAST_WEIGHT_OF_A_GUESS = 0.1
 
 
-class LevelsInput(Settings, frozen=True):
-    """The input of any job will do, so their tables are let through."""
-
-    molecule: MoleculeSettings
-    potential: PotentialSettings
-    dmc: Any = None
-    surface: Any = None
-    output: Any = None
-
-
 def levels(source: Source, *, count: int = 10) -> LevelsResult:
     """The lowest `count` J = 0 levels of the triatomic in a TOML file, or in a dictionary of the same tables."""
     if not isinstance(count, Integral) or not 1 <= count <= MOST_LEVELS:
         raise InputError(f"The count of levels must be a whole number from 1 to {MOST_LEVELS}, not {count!r}.")
-    draft = Draft(source, LevelsInput, "dmc", writes=False)
-    molecule, settings = draft.molecule, draft.typed.potential
-    if draft.typed.molecule.isotopologues:
-        raise InputError("Levels are found for one molecule at a time. Leave molecule.isotopologues out.")
+    draft = read_input(source)
+    molecule = draft.molecule
     if len(molecule.symbols) != 3:
         raise InputError(
             f"Levels are found for three atoms only, and the geometry has {len(molecule.symbols)}. "
             "hpcnn dmc gives the zero-point energy of any molecule."
         )
-    # These bring in SciPy and Numba, which a mistake in the input should not have to wait for.
-    from hpcnn.analysis.levels import solve
-    from hpcnn.potentials.catalogue import load_for
+    from hpcnn.analysis.levels import solve  # brings in SciPy, which a mistake in the input should not have to wait for
 
-    potential = load_for(molecule, settings, draft.folder, given_function(source))
-    zeroed, system = prepare_system(molecule, potential)
+    potential, system, energies = load_surface(draft, source)
     masses = molecule.masses_amu * ELECTRON_MASSES_PER_AMU
     model = getattr(potential, "model", None) if potential.outside_error_hartree else None
     outside = (lambda x: model.outside(x[:, system.order])) if model else None
-    spectrum = solve(
-        lambda x: zeroed.energies(x[:, system.order]), system.minimum, masses, count, system.floor_hartree, outside
-    )
+    spectrum = solve(energies, system.minimum, masses, count, system.floor_hartree, outside)
     return _result(system, spectrum, potential)
 
 
@@ -93,6 +74,8 @@ def _result(system: System, spectrum: "Spectrum", potential: "Potential") -> Lev
             assigned=bool(assigned[n]),
             outside_share=float(spectrum.outside_shares[n]) if potential.outside_error_hartree else None,
             in_region=bool(in_region[n]),
+            bonds_angstrom=tuple((spectrum.mean_geometries[n, :2] * ANGSTROM_PER_BOHR).tolist()),
+            angle_degrees=float(np.degrees(spectrum.mean_geometries[n, 2])),
         )
         for n in range(len(energies))
     )

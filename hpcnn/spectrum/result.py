@@ -15,6 +15,8 @@ class Level(msgspec.Struct, frozen=True, kw_only=True):
     assigned: bool  # false if `quanta` is only a guess
     outside_share: float | None  # on a network, the probability beyond its training region
     in_region: bool  # false if that could have moved the level
+    bonds_angstrom: tuple[float, ...]  # the mean lengths of the first bond and of the second
+    angle_degrees: float  # the mean angle between them
 
     def __str__(self) -> str:
         quanta = (f"({' '.join(map(str, self.quanta))})" if self.quanta else "") + "?" * (not self.assigned)
@@ -35,10 +37,12 @@ class LevelsResult(MoleculeResult, frozen=True, kw_only=True):
     levels: tuple[Level, ...]
 
     def rows(self) -> dict[str, str]:
+        (first, second), angle = self.levels[0].bonds_angstrom, self.levels[0].angle_degrees
         return {
             "Molecule": f"{super().rows()['Molecule']}, {'linear' if self.linear else 'bent'}, J = 0",
             "Quanta": ", ".join(self.modes),
             "Basis": f"{self.basis_sizes[1]:,} functions; the error is the change from {self.basis_sizes[0]:,}",
+            "Ground-state means": f"bonds {first:.5f} and {second:.5f} angstrom, angle {angle:.3f} degrees",
             "Zero-point energy": f"{self.zpe_cm1:.2f} cm-1" + ("" if self.levels[0].converged else "  NOT CONVERGED"),
         }
 

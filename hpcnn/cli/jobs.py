@@ -1,20 +1,17 @@
-"""The `hpcnn` command."""
+"""The commands that run jobs, most of them on many ranks."""
 
 import argparse
-import io
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hpcnn
-from hpcnn.errors import InputError, Interrupted, JobError
+from hpcnn.cli.console import Commands, complain, only_the_result_on_stdout, print_result
+from hpcnn.errors import InputError, JobError
 from hpcnn.runtime.signals import stop_requests
 
 if TYPE_CHECKING:
-    from hpcnn.bootstrap.listing import Listing
     from hpcnn.results import Result
 
 _RESUMING = (
@@ -23,61 +20,32 @@ _RESUMING = (
 )
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not lose a result in an ASCII locale
-    try:
-        return options.command(options) or 0
-    except JobError as error:
-        return _complain(error)
-    except KeyboardInterrupt:
-        return _complain(JobError("Interrupted. What was saved before is unchanged."))
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="hpcnn", description=hpcnn.__doc__)
-    parser.add_argument("--version", action="version", version=f"hpcnn {hpcnn.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def add(name: str, command: Any, summary: str, more: str = "", *, json: bool = True) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.{more}")
-        subparser.set_defaults(command=command)
-        if json:
-            subparser.add_argument("--json", action="store_true", help="print the result as JSON, alone on stdout")
-        return subparser
-
+def declare(commands: Commands) -> None:
     for name, function, summary in (
         ("dmc", "run_dmc", "compute a zero-point energy by diffusion Monte Carlo"),
         ("surface", "fit_surface", "fit a network to a potential, and test it"),
         ("bootstrap", "train_ensemble", "train a bootstrap ensemble on a table"),
     ):
-        job = add(name, _job, summary, _RESUMING)
+        job = commands.add(name, _job, summary, _RESUMING)
         job.epilog = "Exit status: 0 done, 2 bad input, 75 checkpointed and to be run again, 1 anything else."
         job.add_argument("input", type=Path, help="TOML input file")
         job.add_argument("--overwrite", action="store_true", help="discard the earlier results and start again")
         job.set_defaults(function=function)
-    applied = add("predict", _predict, "apply a bootstrap ensemble to a new table")
+    applied = commands.add("predict", _predict, "apply a bootstrap ensemble to a new table")
     applied.add_argument("ensemble", type=Path, help="the output of a bootstrap job")
     applied.add_argument("table", type=Path, help="CSV with its feature and baseline columns")
     applied.add_argument("--output", type=Path, metavar="FILE", help="also write the predictions as a CSV")
-    _add_heat(add("heat", None, "heats of formation, with error bars", json=False))
-    add("show", _show, "print a job's results or progress").add_argument("file", type=Path, help="HDF5 output file")
-    report = add("report", _report, "write a job's results and plots as one HTML page", json=False)
-    report.add_argument("file", type=Path, help="HDF5 output file")
-    report.add_argument("--output", type=Path, metavar="PAGE", help="the page (default: the file's name, with .html)")
-    levels = add("levels", _levels, "find and assign the lowest J = 0 levels of a triatomic, variationally")
-    levels.add_argument("input", type=Path, help="TOML input file, with [molecule] and [potential] tables")
-    levels.add_argument("--count", type=int, default=10, metavar="N", help="the ground state included (default: 10)")
-    keras = add("import", _import, "convert a Keras .h5 network into an hpcnn model", json=False)
+    _add_heat(commands.add("heat", None, "heats of formation, with error bars", json=False))
+    keras = commands.add("import", _import, "convert a Keras .h5 network into an hpcnn model", json=False)
     keras.add_argument("keras", type=Path, help="the Keras file")
     keras.add_argument("model", type=Path, help="the model file to write")
     keras.add_argument("--geometry", type=Path, required=True, help="XYZ of the minimum, atoms in the network's order")
     keras.add_argument("--descriptor", type=str.lower, required=True, help="coulomb or sorted-coulomb")
     keras.add_argument("--transform", type=str.lower, required=True, help="cm-1, hartree, shifted-log or log10")
     keras.add_argument("--citation", default="", help="the reference to store with it")
-    add("doctor", _doctor, "check MPI, the packages and each rank's device", " Run it as you would a job.", json=False)
-    return parser
+    commands.add(
+        "doctor", _doctor, "check MPI, the packages and each rank's device", " Run it as you would a job.", json=False
+    )
 
 
 def _add_heat(parser: argparse.ArgumentParser) -> None:
@@ -104,12 +72,12 @@ def _on_all_ranks(work: Callable[[], Any], finish: Callable[[Any], int | None], 
         ranks = world()
         status = 0
         try:
-            with _only_the_result_on_stdout(as_json):
+            with only_the_result_on_stdout(as_json):
                 result = work()
             if ranks.is_root:
                 status = finish(result) or 0
         except JobError as error:
-            status = _complain(error) if ranks.is_root else error.exit_status
+            status = complain(error) if ranks.is_root else error.exit_status
         # A launcher may kill the other ranks once one exits with an error, so rank 0 speaks first.
         ranks.broadcast(None)
         return status
@@ -119,7 +87,7 @@ def _job(options: argparse.Namespace) -> int:
     def work() -> "Result":
         return getattr(hpcnn, options.function)(options.input, overwrite=options.overwrite, log=sys.stdout)
 
-    return _on_all_ranks(work, lambda result: _print(result, options.json), options.json)
+    return _on_all_ranks(work, lambda result: print_result(result, options.json), options.json)
 
 
 def _heats(options: argparse.Namespace) -> int:
@@ -134,11 +102,11 @@ def _heats(options: argparse.Namespace) -> int:
     def finish(heats: Any) -> int:
         from hpcnn.heat.result import Heats
 
-        statuses = [_complain(InputError(f"{one.name[:200]}: {one.failure}.")) for one in heats if one.failure]
+        statuses = [complain(InputError(f"{one.name[:200]}: {one.failure}.")) for one in heats if one.failure]
         if any_succeeded := len(statuses) < len(heats):
             Heats(heats).write(options.output)
         if any_succeeded or options.json:
-            _print(Heats(heats), options.json)
+            print_result(Heats(heats), options.json)
         return max(statuses, default=0)
 
     return _on_all_ranks(work, finish, options.json)
@@ -151,7 +119,7 @@ def _predict(options: argparse.Namespace) -> None:
     check_destination(options.output, [options.table])
     predictions = Listing(hpcnn.predict_table(options.ensemble, options.table))
     predictions.write(options.output)
-    _print(predictions, options.json)
+    print_result(predictions, options.json)
 
 
 def _doctor(options: argparse.Namespace) -> int:
@@ -165,20 +133,6 @@ def _doctor(options: argparse.Namespace) -> int:
     return 0 if healthy else 1
 
 
-def _show(options: argparse.Namespace) -> None:
-    _print(hpcnn.read_result(options.file), options.json)
-
-
-def _report(options: argparse.Namespace) -> None:
-    print(f"Wrote {hpcnn.write_report(options.file, options.output)}")
-
-
-def _levels(options: argparse.Namespace) -> None:
-    with _only_the_result_on_stdout(options.json):
-        result = hpcnn.levels(options.input, count=options.count)
-    _print(result, options.json)
-
-
 def _import(options: argparse.Namespace) -> None:
     keys = {name: getattr(options, name) for name in ("geometry", "descriptor", "transform", "citation")}
     hpcnn.import_keras(options.keras, options.model, **keys)
@@ -186,32 +140,3 @@ def _import(options: argparse.Namespace) -> None:
         f"Wrote {options.model}. Keras files do not record a training region, so DMC cannot check that it stays in it, "
         "and notices only holes that go well below the minimum."
     )
-
-
-@contextmanager
-def _only_the_result_on_stdout(wanted: bool) -> Iterator[None]:
-    """Send the log, and whatever a user's potential prints from Python, C or Fortran, to standard error."""
-    if not wanted:
-        yield
-        return
-    stdout = sys.stdout
-    with redirect_stdout(sys.stderr):
-        if stdout is sys.__stdout__:
-            # For good, since compiled code flushes its buffers only at exit.
-            stdout = os.fdopen(os.dup(1), "w")
-            os.dup2(2, 1)
-        yield
-    sys.stdout = stdout
-
-
-def _print(result: "Result | Listing", as_json: bool) -> None:
-    try:
-        print(result.to_json() if as_json else result, flush=True)
-    except OSError as error:
-        sys.stdout = None  # or Python would try to flush it again at exit
-        raise JobError(f"Could not print the result: {error.strerror}.") from error
-
-
-def _complain(error: JobError) -> int:
-    print(f"hpcnn: {'' if isinstance(error, Interrupted) else 'error: '}{error}", file=sys.stderr, flush=True)
-    return error.exit_status
