@@ -54,6 +54,9 @@ def stepping(folder):
     row("ps-h2o, continuous", "ps-h2o", "h2o.xyz", 10**6, 1e10, weighting="continuous")
     row("nn-ps-h2o", "nn-ps-h2o", "h2o.xyz", 10**6, 1e10)
     row("qtip4pf, trimer", "qtip4pf", "h2o_trimer.xyz", 10**6, 5e9)
+    row("ps-h2o, guided", "ps-h2o", "h2o.xyz", 10**6, 3e9, guide="auto")
+    row("nn-jbb-ch5p, guided", "nn-jbb-ch5p", "ch5p.xyz", 10**6, 1e9, guide="auto")
+    row("qtip4pf, hexamer, guided", "qtip4pf", "h2o_hexamer_cage.xyz", 10**6, 2e8, guide="auto")
     row("A Python function, on CuPy arrays", {"python": springs}, "h2o.xyz", 10**6, 1e9)
     row("nn-mbpol-dimer", "nn-mbpol-dimer", "h2o_dimer.xyz", 10**6, 2e9)
     for runs, walkers in ((1, 10**6), (10, 20000), (1, 20000)):

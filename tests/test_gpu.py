@@ -104,6 +104,31 @@ def test_energies_agree_with_the_cpu(job, name):
     assert abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1) < 50
 
 
+def guided(job, **keys):
+    return job.set(walkers=None, steps=None, equilibration=None, time_step=None, **keys)
+
+
+@pytest.mark.parametrize("name", ["ps-h2o", "nn-ps-h2o"])
+def test_guided_water_has_its_exact_energy(job, name):
+    result = guided(job.set("potential", name=name), target_error_cm1=0.01).run()
+    print(result)
+    assert result.converged and (result.device, result.guide) == ("gpu", "auto")
+    assert abs(result.zpe_cm1 - EXACT_ZPE["H2O"]) < 3 * result.zpe_error_cm1 + 0.01
+
+
+@pytest.mark.parametrize("name", list(MOLECULES)[1:])
+def test_guided_energies_agree_with_the_cpu(job, name):
+    gpu = guided(on(job, name), target_error_cm1=0.3, seed=2).run()
+    cpu = job.set(device="cpu", target_error_cm1=2, seed=3).run(overwrite=True)
+    print(gpu, cpu, sep="\n")
+    assert gpu.guide == "auto" and abs(gpu.zpe_cm1 - cpu.zpe_cm1) < 3 * np.hypot(gpu.zpe_error_cm1, cpu.zpe_error_cm1)
+
+
+def test_a_fixed_node_matches_the_cpu(job):
+    job.set(steps=20, equilibration=0, weighting="continuous", time_step=0.5, node={"coordinate": "r(1,2) - r(1,3)"})
+    assert job.run().zpe_cm1 == pytest.approx(job.set(device="cpu").run(overwrite=True).zpe_cm1, abs=0.05)
+
+
 @BOTH_WEIGHTINGS
 def test_descendant_weights_give_the_exact_width(job, weighting):
     mass, omega = 1.00782503223 * reference.AMU, 0.01
@@ -119,6 +144,7 @@ def test_descendant_weights_give_the_exact_width(job, weighting):
     [
         {"walkers": 30001},
         {"walkers": 30001, "weighting": "continuous"},
+        {"walkers": 30001, "guide": "auto"},
         {"walkers": 100, "runs": 3, "mass_ramp": {"start": 5, "stop": 45, "initial_factor": 3}},
         {"walkers": 3, "time_step": 1.0},
     ],
@@ -132,9 +158,9 @@ def test_ranks_that_share_the_card_give_the_same_bits(job, keys):
     assert job.contents() == expected
 
 
-@BOTH_WEIGHTINGS
-def test_an_extended_job_equals_one_that_never_stopped(job, weighting):
-    job.set(walkers=700_001, runs=2, weighting=weighting, snapshots={"every": 150, "descendant_steps": 30}).run()
+@pytest.mark.parametrize("keys", [{"weighting": "discrete"}, {"weighting": "continuous"}, {"guide": "auto"}], ids=str)
+def test_an_extended_job_equals_one_that_never_stopped(job, keys):
+    job.set(walkers=700_001, runs=2, **keys, snapshots={"every": 150, "descendant_steps": 30}).run()
     expected = job.contents()
     job.set(steps=165).run(overwrite=True)
     job.set(steps=200).run()
@@ -190,9 +216,13 @@ def test_doctor_passes():
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs the CUDA toolkit")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-@pytest.mark.parametrize(("weighting", "preamble"), [("discrete", ""), ("continuous", FP32)], ids=["tensor", "FP32"])
-def test_sanitizer_is_clean(job, tool, weighting, preamble):
-    on(job, "nn-jbb-ch5p").set(walkers=1501, runs=2, steps=30, equilibration=0, weighting=weighting)
+@pytest.mark.parametrize(
+    ("keys", "preamble"),
+    [({}, ""), ({"weighting": "continuous"}, FP32), ({"guide": "auto"}, "")],
+    ids=["tensor", "FP32", "guided"],
+)
+def test_sanitizer_is_clean(job, tool, keys, preamble):
+    on(job, "nn-jbb-ch5p").set(walkers=1501, runs=2, steps=30, equilibration=0, **keys)
     job.set(snapshots={"every": 20, "descendant_steps": 5})
     script = f"{preamble}\nimport hpcnn; hpcnn.run_dmc({str(job.input)!r})"
     command = [

@@ -33,6 +33,13 @@ def simulate(job, *arguments, status=0, **options):
     return done.stdout + done.stderr
 
 
+def assemble(path, target):
+    folders = importlib.util.find_spec("nvidia").submodule_search_locations
+    assembler = next(path for folder in folders for path in Path(folder).glob("cuda_nvcc/bin/ptxas"))
+    command = [assembler, "-v", f"-arch=sm_{target}", path, "-o", path.with_name("cubin")]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
 def arrays(job):
     with h5py.File(job.output) as file:
         names = []
@@ -62,14 +69,11 @@ def test_kernels_assemble_without_spills_or_float64(job, name, geometry, weighti
     job.geometry((ROOT / "inputs" / f"{geometry}.xyz").read_text()).set("potential", name=name).set(weighting=weighting)
     done = mock("compile", "dmc", job.input, cwd=job.folder, capability=capability)
     assert done.returncode == 0, done.stderr
-    folders = importlib.util.find_spec("nvidia").submodule_search_locations
-    assembler = next(path for folder in folders for path in Path(folder).glob("cuda_nvcc/bin/ptxas"))
     for kernel in ("move", "total", "decide", "branch"):
         path = job.folder / f"{kernel}.ptx"
         assert kernel == "decide" or ".f64" not in path.read_text()
         for target in (one for one in (70, 80, 90) if one >= capability):
-            command = [assembler, "-v", f"-arch=sm_{target}", path, "-o", job.folder / "cubin"]
-            report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+            report = assemble(path, target)
             assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
             assert set(re.findall(r"(\d+) bytes stack frame", report)) == {"0"}, "a walker has left the registers"
     assert ("mma.sync" in (job.folder / "move.ptx").read_text()) == (capability >= 80)
@@ -167,3 +171,26 @@ def test_a_card_that_computes_wrongly_is_refused(job):
     assert "failed its self-test" in simulate(job, status=1, broken=1)
     done = mock("simulate", "doctor", cwd=job.folder, broken=1)
     assert done.returncode == 1 and "FAILED" in done.stdout
+
+
+@pytest.mark.parametrize(("name", "geometry"), [("nn-ps-h2o", "h2o"), ("qtip4pf", "h2o_trimer")])
+def test_guided_kernels_assemble_without_float64(job, name, geometry):
+    job.geometry((ROOT / "inputs" / f"{geometry}.xyz").read_text()).set("potential", name=name).set(guide="auto")
+    done = mock("compile", "dmc", job.input, cwd=job.folder, capability=80)
+    assert done.returncode == 0, done.stderr
+    for kernel in ("propose", "guide", "energy", "settle"):
+        assert ".f64" not in (job.folder / f"{kernel}.ptx").read_text()
+        report = assemble(job.folder / f"{kernel}.ptx", 80)
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+        assert geometry != "h2o" or set(re.findall(r"(\d+) bytes stack frame", report)) == {"0"}
+
+
+@pytest.mark.parametrize("keys", [{"guide": "auto"}, {"node": {"coordinate": "r(1,2) - r(1,3)"}}], ids=str)
+def test_guided_and_fixed_node_steps_match_the_cpu_on_any_ranks(job, keys):
+    job.set(walkers=70, steps=7, equilibration=0, time_step=20.0, snapshots=SNAPSHOTS, **keys)
+    simulate(job)
+    expected = job.contents()
+    simulate(job.set(steps=4), "--overwrite")
+    simulate(job.set(steps=7, dedicated_coordinator=True), ranks=3)
+    assert job.contents() == expected
+    assert_matches_the_cpu(job.set(dedicated_coordinator=False))

@@ -66,7 +66,7 @@ class Course:
     def result(self, devices: Assignment, ranks: int, **fields: Any) -> DmcResult:
         settings, standing = self.settings, self.preparation.standing if self.preparation else None
         copied = ("walkers", "runs", "steps", "equilibration", "time_step", "weighting", "seed", "target_error_cm1")
-        notes = (*fields.pop("notes", ()), *filter(None, [standing and standing.note, devices.note]))
+        notes = (*fields.pop("notes", ()), *filter(None, [standing.note if standing else "", devices.note]))
         if standing and standing.guided:
             fields["guide"] = settings.guide
             if standing.finished and standing.latest:

@@ -78,8 +78,12 @@ class GuidedCpuPropagator(CpuPropagator):
             self._energies(proposal, count, atoms, self._layout, self._numbers, self._scratch)
         elif count:
             proposal[6 * atoms + POTENTIAL, :count] = self.potential.energies(self._geometries(count))
-        limits = np.float32(population.reference), np.float32(self.time_step), np.float32(self.system.floor_hartree)
-        rules = *self._framework, self.settings.constraint is not None, moving
+        limits: Any = (
+            np.float32(population.reference),
+            np.float32(self.time_step),
+            np.float32(self.system.floor_hartree),
+        )
+        rules: Any = *self._framework, self.settings.constraint is not None, moving
         _settle(population.matrix, start, count, proposal, widths, *limits, *rules, self._spare, self._tally)
 
     def _geometries(self, count: int) -> np.ndarray:

@@ -60,7 +60,9 @@ class GuidedGpuPropagator(GpuPropagator):
         gpu, atoms, state = self._gpu, self._atoms, (self._state, self._control)
         self._tried = gpu.zeros((grid[1], 6 * atoms + OUTSIDE + 1, self._walkers.shape[2]), np.float32)
         self._energies = self._tried[:, 6 * atoms + POTENTIAL]
-        passes = [(_propose_kernel(atoms), (self._walkers, self._tried, *state, self._widths_by_run))]
+        passes: list[tuple[Any, tuple[Any, ...]]] = [
+            (_propose_kernel(atoms), (self._walkers, self._tried, *state, self._widths_by_run))
+        ]
         if isinstance(self._guide, Guide):
             layout, numbers, _ = self._guide.tables(self.system.order, self.system.masses(self.settings, 0))
             passes.append((_guide_kernel(atoms, tuple(layout.tolist())), (self._tried, *state, gpu.upload(numbers))))

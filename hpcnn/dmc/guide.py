@@ -49,7 +49,8 @@ class Guide:
     @cached_property
     def terms(self) -> dict[Term, list[tuple[int, ...]]]:
         """Each term's members. A member lists atoms, with the centre of an angle first."""
-        terms, atoms = defaultdict(list), range(len(self.isotopes))
+        terms: dict[Term, list[tuple[int, ...]]] = defaultdict(list)
+        atoms = range(len(self.isotopes))
         bonded, isotopes, places = self.bonded, self.isotopes.tolist(), surroundings(self.isotopes, self.bonded)
         for atom in atoms:
             for axis in np.flatnonzero(self.anchored).tolist():

@@ -133,8 +133,8 @@ class Preparer:
     def _sample(self, state: Preparation, plan: Round) -> tuple[np.ndarray, list[Sample]]:
         """The traces after settling and, on rank 0, the samples."""
         common = self._system, self._potential, self._settings, self._ranks
-        if plan.guided:
-            propagator: CpuPropagator = GuidedCpuPropagator(*common, self._modes.trial or state.guide)
+        if plan.guided and (guide := self._modes.trial or state.guide):
+            propagator: CpuPropagator = GuidedCpuPropagator(*common, guide)
         else:
             propagator = CpuPropagator(*common, self._modes.modifiers)
         propagator.time_step = plan.time_steps * state.standing.time_step

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from hpcnn.dmc.output import OUTPUT, TRACES, Header, read_header, read_traces
+from hpcnn.dmc.output import OUTPUT, POPULATION, REFERENCE, TRACES, Header, read_header, read_traces
 from hpcnn.dmc.result import DmcResult
 from hpcnn.report.page import Page
 from hpcnn.report.sections import UNFINISHED, input_section, result_section
@@ -43,14 +43,14 @@ def _traces(page: Page, path: Path, header: Header) -> None:
         return
     traces = np.zeros((len(TRACES), result.runs, result.steps_done))
     read_traces(path, Parts(path, header.parts), traces)
-    named, stride = dict(zip(TRACES, traces, strict=True)), -(-result.steps_done // _TRACE_POINTS)
+    stride = -(-result.steps_done // _TRACE_POINTS)
     over = [f"{stride:,} steps"] * (stride > 1) + [f"{result.runs:,} runs"] * (result.runs > 1)
     thinning = f" The line is the mean over {' and '.join(over)}, and the band is the range." if over else ""
     with page.figure(f"The reference energy above the minimum.{thinning}", wide=True) as axes:
-        _draw_trace(axes, named["reference_energy"] * CM1_PER_HARTREE, stride, result.equilibration)
+        _draw_trace(axes, traces[REFERENCE] * CM1_PER_HARTREE, stride, result.equilibration)
         _finish_trace(axes, "Reference energy (cm⁻¹)", result.zpe_cm1, "zero-point energy")
     with page.figure(f"The population of {'each' if result.runs > 1 else 'the'} run.{thinning}", wide=True) as axes:
-        _draw_trace(axes, named["population"], stride, result.equilibration)
+        _draw_trace(axes, traces[POPULATION], stride, result.equilibration)
         _finish_trace(axes, "Population (walkers)", result.walkers, "target")
 
 
