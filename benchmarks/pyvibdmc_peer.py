@@ -59,11 +59,18 @@ class TimedSimulation(pyvibdmc.DMC_Sim):
     start_ns = 0
     walker_steps = 0
 
-    def move_randomly(self) -> None:
+    def count(self) -> None:
         if self.cur_timestep <= 1:
             self.start_ns, self.walker_steps = time.perf_counter_ns(), 0
         self.walker_steps += len(self._walker_coords)
+
+    def move_randomly(self) -> None:
+        self.count()
         super().move_randomly()
+
+    def imp_move_randomly(self):
+        self.count()
+        return super().imp_move_randomly()
 
 
 def keep_freed_memory() -> None:
@@ -91,7 +98,7 @@ def water_case(folder: Path, walkers: int) -> Case:
     return batched_case(["H", "H", "O"], WATER_GEOMETRY, potential, walkers, BATCH_SIZES)
 
 
-def load_network(arrays: dict[str, Array], device: str) -> ArrayFunction:
+def load_network(arrays: dict[str, Array], device: str, logarithmic: bool = True) -> ArrayFunction:
     """Return the function from descriptors to energies in hartree."""
     import torch  # Slow to import, and the water case has no use for it.
 
@@ -107,7 +114,9 @@ def load_network(arrays: dict[str, Array], device: str) -> ArrayFunction:
         values = torch.from_dlpack(descriptors).float()
         for weights, biases in hidden_layers:
             values = silu(linear(values, weights, biases), inplace=True)
-        energies_cm1 = linear(values, *output_layer).relu_().exp_().sub_(100.0)
+        energies_cm1 = linear(values, *output_layer).relu_()
+        if logarithmic:
+            energies_cm1.exp_().sub_(100.0)
         return energies_cm1.double().mul_(HARTREE_PER_CM1).cpu().numpy().ravel()
 
     return network
@@ -153,7 +162,9 @@ def batched_case(
     return Case(atoms, geometry, partial(in_batches, potential, batch), batch)
 
 
-def new_simulation(case: Case, positions: Array, steps: int, weighting: str, folder: Path) -> TimedSimulation:
+def new_simulation(
+    case: Case, positions: Array, steps: int, weighting: str, folder: Path, **options
+) -> TimedSimulation:
     never = steps + 1
     return TimedSimulation(
         output_folder=str(folder),
@@ -162,12 +173,12 @@ def new_simulation(case: Case, positions: Array, steps: int, weighting: str, fol
         start_structures=positions,
         num_walkers=len(positions),
         num_timesteps=steps,
-        delta_t=1,
         weighting=weighting,
         equil_steps=never,
         chkpt_every=never,
         wfn_every=never,
         log_every=never,
+        **{"delta_t": 1} | options,
     )
 
 
@@ -179,9 +190,9 @@ def equilibrated_walkers(case: Case, walkers: int, folder: Path) -> Array:
     return np.resize(simulation.walkers, (walkers, *case.geometry.shape))
 
 
-def measure(case: Case, walkers: int, steps: int, weighting: str, folder: Path) -> dict[str, object]:
+def measure(case: Case, walkers: int, steps: int, weighting: str, folder: Path, **options) -> dict[str, object]:
     positions = equilibrated_walkers(case, walkers, folder / "equilibration")
-    simulation = new_simulation(case, positions, steps + 1, weighting, folder / "timed")
+    simulation = new_simulation(case, positions, steps + 1, weighting, folder / "timed", **options)
     simulation.propagate()  # Unlike run(), this saves nothing at the end.
     elapsed_ns = time.perf_counter_ns() - simulation.start_ns
     return {

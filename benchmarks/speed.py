@@ -53,9 +53,12 @@ def six_atom_network(folder):
     hpcnn.fit_surface(tables)
     model, minimum = read_model(folder / "network.h5"), read_work(folder / "fit.h5").system.minimum
     (folder / "network.xyz").write_text(format_xyz(model.descriptor.elements, minimum, ""))
+    np.savez(folder / "network.npz", geometry=minimum, **layers_of(model))
+
+
+def layers_of(model):
     layers = {f"{kind}{n}": array for kind in ("weights", "biases") for n, array in enumerate(getattr(model, kind))}
-    layers["biases0"] = model.biases[0] - model.weights[0] @ model.centre
-    np.savez(folder / "network.npz", geometry=minimum, **layers)
+    return layers | {"biases0": model.biases[0] - model.weights[0] @ model.centre}
 
 
 @contextmanager

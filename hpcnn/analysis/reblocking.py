@@ -53,6 +53,12 @@ def variance_of_mean(series: np.ndarray, blocking: Blocking) -> Variance:
     return Variance(variance, freedom)
 
 
+def block_variances(series: np.ndarray, lengths: np.ndarray) -> list[float]:
+    """The variance of the mean if blocks of each length were independent."""
+    sums = _running_sums(series)
+    return [_block_variance(sums, length) for length in lengths.tolist()]
+
+
 def drifting_samples(series: np.ndarray, least_inefficiency: float = 1.0) -> int:
     """The longest opening stretch that differs from the rest by more than chance, or 0.
 

@@ -1,5 +1,6 @@
 """What is settled before and between a job's steps: the guide, a pilot's measurements, and the time steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -51,3 +52,11 @@ class Preparation:
     def pilot(self) -> Pilot:
         assert self.standing.latest
         return self.standing.latest
+
+
+def counted_steps(stages: Sequence[Stage]) -> dict[float, np.ndarray]:
+    """For each time step, longest first, the indices of the traces that count."""
+    return {
+        time_step: np.concatenate([np.arange(one.settled, one.stop) for one in stages if one.time_step == time_step])
+        for time_step in sorted({stage.time_step for stage in stages}, reverse=True)
+    }

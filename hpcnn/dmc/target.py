@@ -10,7 +10,7 @@ from hpcnn.analysis import reblocking
 from hpcnn.dmc import estimate, time_scales
 from hpcnn.dmc.extrapolation import BiasModel, allocate
 from hpcnn.dmc.output import LOCAL_ENERGY, REFERENCE
-from hpcnn.dmc.plan import Preparation, Stage
+from hpcnn.dmc.plan import Preparation, Stage, counted_steps
 from hpcnn.dmc.settings import MOST_STEPS, DmcSettings, Snapshots
 from hpcnn.dmc.system import System
 from hpcnn.errors import InputError
@@ -191,14 +191,6 @@ def bias_model(system: System, settings: DmcSettings, preparation: Preparation) 
     if settings.node:
         return BiasModel(np.array([1, 2, 4]), bias * np.array([0.1, 3, 0.02]))
     return BiasModel(np.array([2, 4]), bias * np.array([1.5, 0.01]))
-
-
-def counted_steps(stages: list[Stage]) -> dict[float, np.ndarray]:
-    """For each time step, longest first, the indices of the traces that count."""
-    return {
-        time_step: np.concatenate([np.arange(one.settled, one.stop) for one in stages if one.time_step == time_step])
-        for time_step in sorted({stage.time_step for stage in stages}, reverse=True)
-    }
 
 
 def _durations(rungs: list[Rung]) -> list[float]:

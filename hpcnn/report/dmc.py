@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from hpcnn.dmc.output import OUTPUT, POPULATION, REFERENCE, TRACES, Header, read_header, read_traces
+from hpcnn.dmc.output import OUTPUT, POPULATION, REFERENCE, STRAYED, TRACES, read_header, read_traces
 from hpcnn.dmc.result import DmcResult
+from hpcnn.report.convergence import convergence_section
 from hpcnn.report.page import Page
 from hpcnn.report.sections import UNFINISHED, input_section, result_section
 from hpcnn.report.wavefunction import wave_function_section
@@ -19,7 +20,10 @@ _TRACE_POINTS = 400
 def compose(path: Path) -> Page:
     header, page = read_header(path), Page(f"Diffusion Monte Carlo: {path.name}")
     result_section(page, header.result, _warning(header.result))
-    _traces(page, path, header)
+    traces = np.zeros((len(TRACES), header.result.runs, header.result.steps_done))
+    read_traces(path, Parts(path, header.parts), traces)
+    _traces(page, header.result, traces)
+    convergence_section(page, header, traces)
     wave_function_section(page, path, header)
     input_section(page, path, OUTPUT)
     return page
@@ -35,14 +39,11 @@ def _warning(result: DmcResult) -> str:
     return ""
 
 
-def _traces(page: Page, path: Path, header: Header) -> None:
+def _traces(page: Page, result: DmcResult, traces: np.ndarray) -> None:
     page.heading("Traces")
-    result = header.result
     if not result.steps_done:
         page.paragraph("No steps were saved.")
         return
-    traces = np.zeros((len(TRACES), result.runs, result.steps_done))
-    read_traces(path, Parts(path, header.parts), traces)
     stride = -(-result.steps_done // _TRACE_POINTS)
     over = [f"{stride:,} steps"] * (stride > 1) + [f"{result.runs:,} runs"] * (result.runs > 1)
     thinning = f" The line is the mean over {' and '.join(over)}, and the band is the range." if over else ""
@@ -52,6 +53,10 @@ def _traces(page: Page, path: Path, header: Header) -> None:
     with page.figure(f"The population of {'each' if result.runs > 1 else 'the'} run.{thinning}", wide=True) as axes:
         _draw_trace(axes, traces[POPULATION], stride, result.equilibration)
         _finish_trace(axes, "Population (walkers)", result.walkers, "target")
+    if traces[STRAYED].any():
+        with page.figure(f"The weight whose move would leave the starting structure.{thinning}", wide=True) as axes:
+            _draw_trace(axes, traces[STRAYED], stride, result.equilibration)
+            _finish_trace(axes, "Share of the weight", None, "")
 
 
 def _draw_trace(axes: Axes, trace: np.ndarray, stride: int, equilibration: int) -> None:
