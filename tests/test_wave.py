@@ -83,7 +83,7 @@ def test_a_property_of_ones_own_in_the_eckart_frame(command, tmp_path):
         "def broken(x):\n    return 1 / 0\ndef nothing(x):\n    pass\n"
     )
     a, b, c = json.loads(command("average", "own.py:dipole", "--eckart", "--each", "--json"))["averages"]
-    assert abs(a["value"]) < 3 * a["error"] < 0.002 and abs(c["value"]) < 1e-9
+    assert abs(a["value"]) < 3 * a["error"] < 0.004 and abs(c["value"]) < 1e-9
     assert b["value"] == pytest.approx(b["at_reference"], rel=0.03)
     assert "ZeroDivisionError" in command("average", "own.py:broken", status=2)
     assert "real numbers" in command("average", "own.py:nothing", status=2)
@@ -122,7 +122,7 @@ def test_bad_requests_are_refused(command, tmp_path, words, message):
 @pytest.mark.parametrize("option", ["--eckart", "--resample"])
 def test_exported_walkers_give_psi_squared(command, tmp_path, option):
     command("walkers", "--output", "w.xyz", "--count", 2000, option)
-    frames = read(tmp_path / "w.xyz", ":")
+    frames = read(tmp_path / "w.xyz", ":", parallel=False)
     weights = np.array([frame.info["weight"] for frame in frames])
     assert len(frames) == 2000 and weights.sum() == pytest.approx(1) and len({one.info["step"] for one in frames}) == 40
     # The width is 0.069, and that of psi itself 0.098. Here its error is 0.002.

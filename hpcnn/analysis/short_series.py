@@ -22,5 +22,6 @@ def _autoregressive_variance(series: np.ndarray) -> Variance:
     measured = float(np.sum(offsets[:, 1:] * offsets[:, :-1])) / (size * variance)
     # Subtracting the mean lowers the correlation by about (1 + 3 rho) / n, and each run lacks one pair.
     memory = min(max((size * measured + 1) / max(size - 3 - len(series), size / 2), 0), 0.999)
-    inefficiency = min((1 + memory) / (1 - memory), size / 2, series.shape[1])
-    return Variance(variance * inefficiency / (size - inefficiency), size / inefficiency - 1)
+    # Without these bounds, chance alone would widen some errors from ten independent samples sixfold.
+    inefficiency = min((1 + memory) / (1 - memory), size / 3, series.shape[1])
+    return Variance(variance * inefficiency / (size - inefficiency), max(size / inefficiency - 1, 4))

@@ -19,6 +19,7 @@ from hpcnn.units import CM1_PER_HARTREE, ELECTRON_MASSES_PER_AMU
 # In units of the slowest mode's 1 / omega. After two, the bias of a descendant weight has fallen to exp(-2).
 _SHORTEST_DESCENT, _SHORTEST_SPAN = 2.0, 10.0
 _TYPICAL_AMONG = 1000
+_SAME_ANGSTROM, _SAME_CM1 = 0.005, 1.0  # how closely two searches find one minimum
 _FEWEST_ANCESTORS = 50  # an average is biased by about its width over their number
 
 
@@ -55,13 +56,15 @@ class Run:
         return self.result.seed if self.header else self.result.to_json()
 
     def differs_in_surface(self, other: "Run") -> bool:
-        """One name can stand for two surfaces. Their probes show that, if the runs have the same minimum."""
-        if not (self.header and other.header):
+        """One name can stand for two surfaces. That shows if the runs have the same structure at their minima."""
+        if not (self.header and other.header) or sorted(self.elements) != sorted(other.elements):
             return False
         first, second = self.header.system, other.header.system
-        if self.elements != other.elements or not np.allclose(first.probe_geometries, second.probe_geometries):
-            return False
-        return not first.recognises(second.probe_energies + second.zero_hartree - first.zero_hartree)
+        gap = second.zero_hartree - first.zero_hartree
+        if np.array_equal(first.probe_geometries, second.probe_geometries):
+            return not first.recognises(second.probe_energies + gap)
+        shapes = np.sort(_all_distances(np.stack([first.minimum, second.minimum])), axis=1)
+        return bool(np.ptp(shapes, axis=0).max() < _SAME_ANGSTROM and abs(gap) * CM1_PER_HARTREE > _SAME_CM1)
 
 
 def read_runs(paths: Sequence[str | Path]) -> list[Run]:
@@ -100,7 +103,7 @@ class Reading:
     def __iter__(self) -> Iterator[Snapshot]:
         for snapshot in pooled_snapshots(self._runs):
             self.last, weights = snapshot, snapshot.descendant_weights.astype(np.float64)
-            self.ancestors.append(weights.sum() ** 2 / (weights @ weights))
+            self.ancestors.append(float(weights.sum() ** 2 / (weights @ weights)))
             yield snapshot
         if (count := len(self.ancestors)) < FEWEST_SNAPSHOTS and not self._runs[0].header:
             raise InputError(
@@ -125,9 +128,13 @@ def molecule_of(run: Run) -> Molecule:
         first = next(outputs.read_snapshots(run.path))
         walkers = first.coordinates[first.descendant_weights > 0]
         walkers = walkers[:: -(-len(walkers) // _TYPICAL_AMONG)]
-        lengths = distances(walkers, np.argwhere(np.tri(len(run.elements))))
+        lengths = _all_distances(walkers)
         geometry = walkers[((lengths - lengths.mean(axis=0)) ** 2).sum(axis=1).argmin()]
     return Molecule(tuple(run.result.atoms), run.elements, run.masses_amu, geometry)
+
+
+def _all_distances(x: np.ndarray) -> np.ndarray:
+    return distances(x, np.argwhere(np.tri(x.shape[1])))
 
 
 def cautions(runs: Sequence[Run]) -> list[str]:
