@@ -189,7 +189,7 @@ def _scale(run: Run) -> Hashable:
 def _minimum_cm1(run: Run, parts: list[_Part]) -> float:
     if not run.header:
         return 0.0  # PyVibDMC's energy includes it
-    # Beside a user's own Partridge-Schwenke water, the built-in one keeps its published zero.
+    # Compared only with other monomers, the built-in one keeps its published zero.
     in_a_cluster = len({_formula(other) for _, other in parts}) > 1
     shift = _SCALES.get(run.result.potential, ("", 0.0))[1] * in_a_cluster
     return run.header.system.zero_hartree * CM1_PER_HARTREE + shift

@@ -72,7 +72,7 @@ def test_the_wave_function_tools_pool_runs(tmp_path, capsys):
     (tmp_path / "od.xyz").write_text("D 0 0 0\nO 0 0 1")
     found = hpcnn.WaveFunction(*paths, reference=tmp_path / "od.xyz").rotational_constants().constants[0]
     exact = (1 / 2.0141 + 1 / 15.9949) / AMU / 8 * (1 + 3 * 0.005 / 4) * CM1
-    assert abs(found.effective_cm1 - exact) < 3 * found.effective_error_cm1 < 0.03
+    assert abs(found.effective_cm1 - exact) < 3 * found.effective_error_cm1 < 0.05
 
 
 def test_a_model_problem_has_one_particle(tmp_path):

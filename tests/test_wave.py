@@ -43,7 +43,7 @@ def small(folder, **keys):
 
 def test_mean_bond_and_angle_agree_with_the_variational_wave_function(water):
     (exact,) = hpcnn.levels(water.input, count=1).levels
-    assert exact.bonds_angstrom == pytest.approx([0.975656] * 2, abs=1e-5)
+    assert exact.bonds_angstrom == pytest.approx([0.975658] * 2, abs=1e-6)
     assert exact.angle_degrees == pytest.approx(104.431, abs=1e-3)
     found = hpcnn.WaveFunction(water.output).average("O-H", "H-O-H")
     bond, angle = found.averages

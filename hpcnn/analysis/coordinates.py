@@ -30,10 +30,9 @@ def dihedrals(x: np.ndarray, atoms: np.ndarray) -> np.ndarray:
 
 def _links(x: np.ndarray, atoms: np.ndarray) -> list[np.ndarray]:
     """The vectors (3, k, n) from each atom of the chains to the next. With walkers last, NumPy's loops are long."""
-    used, places = np.unique(atoms, return_inverse=True)
-    positions = x.T.take(used, axis=1)
-    ends = [positions.take(column, axis=1) for column in places.T]
-    return [after - before for before, after in pairwise(ends)]
+    positions = np.ascontiguousarray(x.T)
+    ends = [positions.take(column, axis=1) for column in atoms.T]
+    return [np.subtract(after, before, out=before) for before, after in pairwise(ends)]
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

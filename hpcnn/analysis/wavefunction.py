@@ -183,7 +183,8 @@ def _samples(
         if (widths := widths or [one.shape[1] for one in values]) != [one.shape[1] for one in values]:
             raise InputError("The quantity must return the same number of values for every walker.")
         yield values, shares[block]
-        size = min(max(_BLOCK_VALUES // math.prod(widths), _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        per_walker = max(math.prod(widths), 2 * coordinates.shape[1])
+        size = min(max(_BLOCK_VALUES // per_walker, _SMALLEST_BLOCK), _LARGEST_BLOCK)
 
 
 def evaluate(quantity: Quantity, walkers: np.ndarray) -> np.ndarray:
