@@ -12,7 +12,7 @@ LONG = {"walkers": 4000, "steps": 3000, "equilibration": 200, "weighting": "cont
 
 
 def test_harmonic_oscillator_in_reduced_units(job):
-    model(job, "return 7 + 0.5 * (x[:, 0, 0] - 3) ** 2", [[-1.0]], [1.0]).set(**LONG, time_step=0.2)
+    model(job, "return np.squeeze(7 + 0.5 * (x - 3) ** 2)", [[-1.0]], [1.0]).set(**LONG, time_step=0.2)
     result = job.run()
     agrees(result.zpe_cm1, result.zpe_error_cm1, oscillator_level(0, 0.2, omega=1.0), 200)
     assert result.converged and result.harmonic_zpe_cm1 == pytest.approx(CM1_PER_HARTREE / 2)

@@ -103,5 +103,5 @@ def test_two_ranks_and_a_restart_change_no_bit(job, keys):
 
 
 def test_a_fault_in_the_middle_of_a_run_is_named(job):
-    with pytest.raises(hpcnn.JobError, match="own.py:late' returned NaN"):
+    with pytest.raises(hpcnn.JobError, match=r"own.py:late' returned NaN"):
         model(job).set(node={"python": "own.py:late"}).run()

@@ -110,7 +110,7 @@ def test_first_walkers_are_put_well_inside(load, side, at):
         ({"coordinate": STRETCH, "g_matrix": 1}, "only to a python node"),
         ({"coordinate": STRETCH, "python": "own.py:plain"}, "exactly one"),
         ({"python": "own.py:plian"}, "Did you mean 'plain'"),
-        ({"python": "own.py:short"}, r"own.py:short' returned shape \(1,\) for 2"),
+        ({"python": "own.py:short"}, r"own.py:short' returned shape \(0,\) for 1"),
         ({"python": "own.py:undefined"}, "own.py:undefined' returned NaN"),
         ({"python": "own.py:broken"}, r"own.py:broken' raised IndexError.*\(own.py, line"),
         ({"python": "own.py:plain", "g_matrix": 1.65}, r"g_matrix is 1.65 on the node.* 0.0009"),

@@ -23,7 +23,7 @@ class LinearCoordinate:
         terms = list(_terms(text, system, key))
         # Only the atoms that it names are read, and they are numbered afresh.
         atoms = sorted({atom for _, named, _ in terms for atom in named})
-        places, dimensions = np.argsort(system.order)[atoms], system.molecule.dimensions
+        self.places = np.argsort(system.order)[atoms]  # in the potential's order
         slopes, pairs, factors = np.zeros((len(atoms), 3)), [], []
         for factor, named, axis in terms:
             if axis is None:
@@ -31,10 +31,10 @@ class LinearCoordinate:
                 factors.append(factor)
             else:
                 slopes[atoms.index(named[0]), axis] += factor
-        inverse_masses = np.repeat(1 / system.rest_masses()[places], 3)
+        inverse_masses = np.repeat(1 / system.rest_masses()[self.places], 3)
         self._numbers = np.concatenate([slopes.ravel(), inverse_masses, factors]).astype(np.float32)
         self._scratch = allocate_scratch(2 * slopes.size)
-        self._kernel = _measure_kernel(tuple(places.tolist()), dimensions, tuple(pairs))
+        self._kernel = _measure_kernel(tuple(self.places.tolist()), system.molecule.dimensions, tuple(pairs))
 
     def measure(self, x: np.ndarray) -> np.ndarray:
         """For (n, atoms, 3) in the potential's order, two float32 rows: q, and G = sum of (dq/dx)^2 / mass."""

@@ -1,6 +1,7 @@
 """Fixed-node excited states: walkers die on crossing the node, or on touching it within a step (Anderson, 1976)."""
 
 from abc import ABC, abstractmethod
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ _FATAL = np.float32(80.0)  # -ln(survival) of a walker that has crossed
 _CERTAIN = np.float32(30.0)  # beyond 2^-30, the chance of touching the node is lost in float32
 _TINY = np.float32(1e-36)  # where G vanishes, the node is very far
 _STEP_BOHR = 1e-3
-_NEWTON_STEPS = 8
+_NEWTON_STEPS = 4
 _TOO_CLOSE = 0.1  # of the state's width
 _G_TOLERANCE = 1.25
 _PROBES = 32
@@ -31,6 +32,7 @@ class Node(ABC):
     def __init__(self, settings: NodeSettings, system: System) -> None:
         self._system, self._inverse_masses = system, 1 / system.rest_masses()[:, None]
         self._at, self._sign = settings.at_bohr, 1 if settings.side == "above" else -1
+        self._atoms = np.arange(len(system.order))  # those that the coordinate may depend on
         self._work = allocate(4, 0)
         self.name = f"The node {settings.coordinate or settings.python}"
 
@@ -46,6 +48,8 @@ class Node(ABC):
     def onto_its_side(self, x: np.ndarray) -> np.ndarray:
         """Walkers beyond the node or on it move across, at least as far as the peak of a harmonic excited state."""
         x = np.array(x, np.float64, order="C")
+        if len(x) > 1 and (x == x[0]).all():  # as they are when they start at the minimum
+            return np.repeat(self.onto_its_side(x[:1]), len(x), axis=0)
         distances, width = self._distances(x), self._width()
         misplaced = distances < _TOO_CLOSE * width
         x[misplaced] = self._moved(x[misplaced], np.maximum(-distances[misplaced], width))
@@ -66,12 +70,13 @@ class Node(ABC):
 
     def _gradient(self, x: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         """By central differences, with the G that follows from it."""
-        gradient = np.zeros(x.shape)
-        for atom, axis in np.ndindex(x.shape[1], self._system.molecule.dimensions):
-            both = np.array([x, x], np.float64)
-            both[:, :, atom, axis] += [[_STEP_BOHR], [-_STEP_BOHR]]
-            forward, backward = self._values(both.reshape(-1, *x.shape[1:]), step).reshape(2, len(x))
-            gradient[:, atom, axis] = (forward - backward) / (2 * _STEP_BOHR)
+        gradient, moved = np.zeros(x.shape), np.array(x, np.float64)
+        for atom, axis in product(self._atoms, range(self._system.molecule.dimensions)):
+            start = moved[:, atom, axis].copy()
+            for sign in (1, -1):
+                moved[:, atom, axis] = start + sign * _STEP_BOHR
+                gradient[:, atom, axis] += self._values(moved, step) * (sign / (2 * _STEP_BOHR))
+            moved[:, atom, axis] = start
         return gradient, (gradient**2 * self._inverse_masses).sum(axis=(1, 2))
 
     def _moved(self, x: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -99,6 +104,7 @@ class _LinearNode(Node):
     def __init__(self, settings: NodeSettings, system: System, text: str) -> None:
         super().__init__(settings, system)
         self._coordinate = LinearCoordinate(text, system, "dmc.node.coordinate")
+        self._atoms = self._coordinate.places
 
     def _measure(self, x: np.ndarray, step: int) -> np.ndarray:
         return self._coordinate.measure(x)

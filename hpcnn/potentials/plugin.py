@@ -51,6 +51,8 @@ class PlugInPotential(Potential):
         if energies.dtype.kind not in "fiu":
             kind = energies.dtype.name if isinstance(returned, np.ndarray) else type(returned).__name__
             raise InputError(f"The potential {self.name} returned {kind}; it must return real energies of shape (n,).")
+        if energies.shape == () and len(geometries) == 1:  # PyVibDMC's one-dimensional potentials end in squeeze()
+            energies = energies.reshape(1)
         if energies.shape != (len(geometries),):
             raise InputError(
                 f"The potential {self.name} returned shape {energies.shape} for coordinates of shape "
