@@ -54,7 +54,7 @@ class Difference(Result, frozen=True, kw_only=True):
             "From the minima": f"{self.minima_part_cm1:.2f} cm-1",
             "From the ZPEs": f"{with_error(self.zpe_part_cm1, self.error_cm1)} cm-1",
         }
-        if self.time_step_bias_cm1 is not None:
+        if self.time_step_bias_cm1:
             rows["Time-step bias"] = f"{self.time_step_bias_cm1:+.2f} cm-1 (estimated, not removed)"
         per_cm1 = ENERGY_UNITS_PER_HARTREE["kj/mol"] / CM1_PER_HARTREE
         molar = with_error(self.value_cm1 * per_cm1, self.error_cm1 * per_cm1)
@@ -110,7 +110,7 @@ def difference(*terms: tuple[float, str | Path], common_zero: bool = False, zpe_
     error = math.hypot(*(sum(abs(c) * run.result.zpe_error_cm1 for c, run in group) for group in groups))
     zpe = math.fsum(one.coefficient * one.zpe_cm1 for one in listed)
     minima = math.fsum(one.coefficient * one.minimum_cm1 for one in listed)
-    biases = [(c, run.result.time_step_bias_cm1 if run.header else None) for c, run in parts]
+    biases = [(c, run.header.result.remaining_bias_cm1 if run.header else None) for c, run in parts]
     known = [c * bias for c, bias in biases if bias is not None]
     bias = sum(known) if len(known) == len(parts) else None
     return Difference(

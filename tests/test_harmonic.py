@@ -26,7 +26,7 @@ def test_a_morse_bond_has_its_exact_frequency_and_mode(job):
 
 
 def test_water_obeys_the_product_rule_from_near_its_minimum(job, capsys):
-    """Teller and Redlich's, for the symmetric modes. DMC would not relax the heavy geometry."""
+    """Teller and Redlich's, for the symmetric modes."""
     before = job.files()
     assert main(["harmonic", str(job.input), "--json"]) == 0 and job.files() == before
     light = json.loads(capsys.readouterr().out)

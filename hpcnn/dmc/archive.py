@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from hpcnn.dmc import output
+from hpcnn.dmc.course import Course
 from hpcnn.dmc.output import OUTPUT, Header, WalkerBlock
 from hpcnn.dmc.physics import FIXED_ONE
-from hpcnn.dmc.plan import Preparation, Stage
 from hpcnn.dmc.population import Population
 from hpcnn.dmc.propagator import Propagator
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.result import DmcResult
-from hpcnn.dmc.settings import DmcSettings
 from hpcnn.dmc.system import System
 from hpcnn.kernels.arrays import on_host
 from hpcnn.runtime.ranks import Ranks
@@ -27,20 +27,19 @@ TRACE_BLOCK_STEPS = 2**16
 class Archive:
     """All methods are collective. Only rank 0's `traces`, shaped (quantity, run, step), have any steps."""
 
-    def __init__(self, request: Request, system: System, preparation: Preparation | None, ranks: Ranks) -> None:
-        self._request, self._system, self._preparation, self._ranks = request, system, preparation, ranks
-        self._stages: tuple[Stage, ...] = ()
-        self._path, self._settings, earlier = request.output, request.input.dmc, request.earlier
+    def __init__(self, request: Request, system: System, course: Course, ranks: Ranks) -> None:
+        self._request, self._system, self._course, self._ranks = request, system, course, ranks
+        self._path, self._settings, earlier = request.output, course.settings, request.earlier
         self._parts = Parts(self._path, earlier.parts if earlier else [])
         self._archived_steps = 0
         self._snapshot_counts = np.zeros(0, np.int64)
         self.last_snapshot, self.snapshot_end = (earlier.last_snapshot, earlier.snapshot_end) if earlier else (-1, -1)
         self.traces = np.zeros((len(output.TRACES), self._settings.runs, self._settings.steps * ranks.is_root))
 
-    def replan(self, settings: DmcSettings, stages: list[Stage]) -> None:
+    def replan(self) -> None:
         """For a job with a target, which may now be longer."""
-        self._request, self._settings, self._stages = self._request.with_settings(settings), settings, tuple(stages)
-        more = settings.steps * self._ranks.is_root - self.traces.shape[2]
+        self._settings = self._course.settings
+        more = self._settings.steps * self._ranks.is_root - self.traces.shape[2]
         self.traces = np.pad(self.traces, [(0, 0), (0, 0), (0, more)])
 
     def restore(self, propagator: Propagator, runs: range) -> list[Population]:
@@ -69,8 +68,7 @@ class Archive:
                 with self._parts.add() as part:
                     output.write_traces(part, self.traces, self._archived_steps, done, guided)
                 self._archived_steps = done
-            state = self.last_snapshot, self.snapshot_end, self._preparation, self._stages
-            header = Header(self._request.input, self._system, result, self._parts.checksums, *state)
+            header = self._header(result)
             with writing(self._path, OUTPUT) as file:
                 output.write_walkers(file, "walkers", counts, blocks)
                 output.write_traces(file, self.traces, 0 if result.complete else self._archived_steps, done, guided)
@@ -106,6 +104,11 @@ class Archive:
 
         self._ranks.funnel(((one.run, *block) for one in populations for block in one.descendant_weights()), write)
 
+    def _header(self, result: DmcResult) -> Header:
+        course, typed = self._course, structs.replace(self._request.input, dmc=self._settings)
+        state = course.preparation, tuple(course.stages) if course.target else (), course.fingerprint
+        return Header(typed, self._system, result, self._parts.checksums, self.last_snapshot, self.snapshot_end, *state)
+
     def _restore_history(self) -> list[float]:
         """Returns each run's latest reference energy."""
         assert self._request.earlier
@@ -140,4 +143,5 @@ class Archive:
             for block in population.blocks():
                 arrays = {name: on_host(getattr(population, name)[block]) for name in names}
                 arrays["coordinates"] = arrays["coordinates"][:, file_order]
+                arrays["coordinates"][..., self._system.molecule.dimensions :] = 0  # a model's unused directions
                 yield WalkerBlock(population.run, population.first + block.start, arrays)

@@ -27,6 +27,7 @@ class Course:
         self.settings = settings = request.input.dmc
         self.stages = [Stage(settings.equilibration, settings.steps, settings.time_step)]
         self.guide = (modes.trial or preparation.guide) if preparation else None
+        self.fingerprint = modes.fingerprint
         self.target: Target | None = None
         self._first: FirstWalkers | None = None
         if settings.target_error_cm1 and preparation and preparation.standing.finished:

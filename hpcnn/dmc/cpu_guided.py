@@ -83,8 +83,8 @@ class GuidedCpuPropagator(CpuPropagator):
             np.float32(self.time_step),
             np.float32(self.system.floor_hartree),
         )
-        rules: Any = *self._framework, self.settings.constraint is not None, moving
-        _settle(population.matrix, start, count, proposal, widths, *limits, *rules, self._spare, self._tally)
+        rules: Any = *self._framework, self.settings.constraint is not None, moving, self._spare, self._tally
+        _settle(population.matrix, start, count, proposal, widths, *limits, *rules)
 
     def _geometries(self, count: int) -> np.ndarray:
         return self._proposal[: 3 * self._atoms, :count].T.astype(np.float64, order="C").reshape(count, self._atoms, 3)

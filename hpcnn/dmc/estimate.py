@@ -22,7 +22,8 @@ _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
 # The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
 _BIAS_ACCURACY, LARGEST_POPULATION_BIAS = 0.1, 0.005
-ROUNDING = 1e-9  # hartree: what float32 leaves of the error when a guide is exact
+ROUNDING = 5e-9  # hartree: what float32 leaves of the error when a guide is exact
+_EXACT = 20  # roundings; a guide whose energy varies less has nothing to equilibrate
 GUIDED_BIAS = 0.4  # the time-step bias, over the time step and the variance of the local energy
 _NOTICEABLE_STRAYING = 0.01
 WIDER_REGION = (
@@ -61,7 +62,11 @@ def population_notes(bias: float, energy: float) -> tuple[str, ...]:
     return (f"The population bias is too large to remove reliably. Use at least {factor:.2g} times the walkers.",)
 
 
-def unguided_time_step_bias(modes: np.ndarray, energy: float, time_step: float) -> float:
+def unguided_time_step_bias(modes: np.ndarray, energy: float, time_step: float, settings: DmcSettings) -> float:
+    if settings.node and len(modes):
+        # One quantum shifts twice as far as its mode's zero-point energy does.
+        quantum = max(0.0, energy - modes.sum() / 2)
+        return harmonic.time_step_bias(np.append(modes, [quantum, quantum]), time_step)
     return harmonic.time_step_bias(_effective_modes(modes, energy), time_step)
 
 
@@ -114,7 +119,7 @@ def estimate_energy(
     guided = bool(preparation and preparation.standing.guided)
     series = local if guided else reference
     (runs, samples), mean = series.shape, float(series.mean())
-    time_step_bias = unguided_time_step_bias(modes, mean, time_step)
+    time_step_bias = unguided_time_step_bias(modes, mean, time_step, settings)
     inefficiency = max(1.0, harmonic.correlation_time(modes) / time_step)
     if preparation and guided:
         time_step_bias = GUIDED_BIAS * preparation.pilot.spread**2 * time_step
@@ -126,7 +131,8 @@ def estimate_energy(
         found = mean_energy(series, local, time_step, inefficiency)
         bias, error = found.population_bias, math.hypot(found.error, found.population_error, ROUNDING * guided)
         hartree |= {"zpe": found.value, "zpe_error": error, "population_bias": bias}
-        equilibration = start + 2 * reblocking.drifting_samples(local, inefficiency)
+        if np.ptp(local) > _EXACT * ROUNDING:
+            equilibration += 2 * reblocking.drifting_samples(local, inefficiency)
         if not preparation:
             equilibration = max(equilibration, _harmonic_equilibration(modes, settings, error))
         inefficiency = found.inefficiency
@@ -163,7 +169,7 @@ def _adiabatic(reference: np.ndarray, system: System, settings: DmcSettings) -> 
     if math.isnan(found["zpe"]):
         return {"notes": found["notes"]}
     hartree = {name: found[name] for name in ("zpe", "zpe_error")} | {"harmonic_zpe": float(modes.sum()) / 2}
-    hartree["time_step_bias"] = unguided_time_step_bias(modes, found["zpe"], time_step)
+    hartree["time_step_bias"] = unguided_time_step_bias(modes, found["zpe"], time_step, settings)
     fields = {name: found[name] for name in ("expectation", "expectation_error", "notes")}
     return (
         fields

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_INCREMENT = 0.02  # of the steps so far
+_ITERATIONS = 60
+_EFFORTS = 1e-3, 1e6  # 1 is the work of one time step with no bias
 _SURPRISE = 4.0  # in chi squared, above its mean, at which the sizes expected are doubled
 
 
@@ -52,19 +53,22 @@ class Combination(NamedTuple):
     time_step_error: float
 
 
-def allocate(model: BiasModel, times: np.ndarray, noise: np.ndarray, steps: np.ndarray, goal: float) -> np.ndarray:
-    """Add to the `steps` at each of the `times`, greedily, until the error is `goal`. One step has variance `noise`."""
-    steps = steps.astype(float)
+def allocate(model: BiasModel, times: np.ndarray, noise: np.ndarray, done: np.ndarray, goal: float) -> np.ndarray:
+    """The fewest steps at each of the `times`, `done` included, for an error of `goal`. One step has variance `noise`.
 
-    def error(trial: np.ndarray) -> float:
-        used = trial > 0
-        return float(np.hypot(*model.combine(times[used], noise[used] / trial[used])[1:]))
+    Steps are best shared in proportion to each energy's weight times its noise. The weights depend on the shares in
+    turn, so the two are iterated, inside a search for the total.
+    """
 
-    # Far fewer than any answer has, so that the first choices cost nothing.
-    least = 0.001 * noise.min() / goal**2
-    while not steps.any() or error(steps) > goal:
-        trials = steps + max(least, _INCREMENT * steps.sum()) * np.eye(len(steps))
-        steps = min(trials, key=error)
-        if not np.isfinite(steps.sum() ** 8):
-            break  # out of reach, which the caller's limit will say
-    return steps
+    def shared(effort: float) -> tuple[np.ndarray, float]:
+        weights = np.ones(len(times))
+        for _ in range(_ITERATIONS):
+            steps = np.maximum(done, effort * np.sqrt(noise * noise.min()) / goal**2 * (np.abs(weights) + 1e-9))
+            weights, statistical, time_step = model.combine(times, noise / steps)
+        return steps, float(np.hypot(statistical, time_step))
+
+    low, high = _EFFORTS
+    while high > 1.005 * low:
+        middle = np.sqrt(low * high)
+        low, high = (middle, high) if shared(middle)[1] > goal else (low, middle)
+    return shared(high)[0]

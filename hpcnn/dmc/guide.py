@@ -17,6 +17,7 @@ _TRIPLE_FACTORS = 5  # c, c^2, c^3, x and x c
 _WIDTH = 6.0  # standard deviations of a bond, for a unit of y
 _REACH = 2.5  # the last step's distance over the first's
 _CLOSEST_PERCENT = 1
+_CROWDED = 5  # bonds
 
 
 class Term(NamedTuple):
@@ -61,9 +62,11 @@ class Guide:
             for centre in np.flatnonzero(bonded[i] & bonded[k]).tolist():
                 member = centre, *sorted((i, k), key=places.__getitem__)
                 terms[Term("angle", tuple(places[atom] for atom in member))].append(member)
-            if not bonded[i, k] and not (bonded[i] & bonded[k]).any():
-                terms[Term("pair", tuple(sorted(self.sites[[i, k]].tolist())))].append((i, k))
-                for centre, third in permutations((i, k)) if self.near[i, k] else ():
+            shared = bonded[i] & bonded[k]
+            # An angle's polynomial serves for its ends, unless the centre is crowded enough for them to meet.
+            if not bonded[i, k] and (bonded[shared].sum(axis=1) >= _CROWDED).all():
+                terms[Term("pair", (int(shared.any()), *sorted(self.sites[[i, k]].tolist())))].append((i, k))
+                for centre, third in permutations((i, k)) if self.near[i, k] and not shared.any() else ():
                     for end in np.flatnonzero(bonded[centre]).tolist():
                         member = centre, end, third
                         terms[Term("triple", tuple(isotopes[atom] for atom in member))].append(member)

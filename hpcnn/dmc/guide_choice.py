@@ -1,5 +1,6 @@
 """Chooses a guide's terms from the molecule's structure and the symmetry of its potential."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,11 @@ from hpcnn.dmc.system import System
 from hpcnn.potentials.base import Potential
 from hpcnn.units import CM1_PER_HARTREE
 
-_DEGREE = 4
+_DEGREE, _LOWER_DEGREE = 6, 4  # a cluster's noise comes from between its molecules, so the lower one serves
 _LARGE_CLUSTER = 4  # molecules; from here on they have unlike places in it
 _NEIGHBOURS = 1.35  # times a molecule's closest contact
-_MOST_PAIR_TERMS = 120
+# Beyond these, the fit would take long and be noisy.
+_MOST_PAIR_TERMS, _MOST_ANGLE_TERMS = 120, 6
 
 
 def blank_guide(system: System, potential: Potential) -> Guide:
@@ -45,8 +47,12 @@ def blank_guide(system: System, potential: Potential) -> Guide:
         scales=np.zeros((0, 2)),
         parameters=np.zeros(0),
     )
-    too_many = sum(term.shape == "pair" for term in guide.terms) > _MOST_PAIR_TERMS
-    return replace(guide, sites=isotopes) if too_many else guide
+    counts = Counter(term.shape for term in guide.terms)
+    return replace(
+        guide,
+        sites=sites if counts["pair"] <= _MOST_PAIR_TERMS else isotopes,
+        degree=_DEGREE if count == 1 and counts["angle"] <= _MOST_ANGLE_TERMS else _LOWER_DEGREE,
+    )
 
 
 def _neighbours(geometry: np.ndarray, members: np.ndarray) -> np.ndarray:

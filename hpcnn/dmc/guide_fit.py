@@ -10,7 +10,7 @@ from hpcnn.dmc.cpu_guided import apply_guide, guide_scratch, proposal_matrix
 from hpcnn.dmc.guide import Guide, Tables
 from hpcnn.dmc.guided_physics import KINETIC, LOG
 
-_RIDGE = 1e-7 / 3  # for each atom, in hartree
+_RIDGE = 1e-8  # for each atom, in hartree
 _DECAY = 0.01  # pulls parameters that no walker feels back to zero
 _CLIP = 10.0  # mean absolute deviations of the local energy
 _LARGEST_CHANGE = 2.0  # standard deviation of the change in ln psi

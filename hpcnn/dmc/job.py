@@ -135,6 +135,8 @@ def _simulate(
         else f"Writing to {request.output}"
     )
     modes = ranks.on_each(lambda: load_modes(request.input.dmc, system, request.folder))
+    if earlier and not modes.recognises(earlier.fingerprint):
+        refuse_differences(request.output, ["the function in [dmc.node], [dmc.adiabatic] or [dmc.trial] has changed"])
     course = _prepare(request, potential, system, modes, devices, ranks, progress)
     settings, sharers = course.settings, [one.card for one in devices.devices].count(own.card)
     placement = place(settings, ranks.rank, ranks.size, ranks.broadcast(own.coordinates_only), devices.kind)
@@ -166,8 +168,8 @@ def _prepare(
 
     def save(state: Preparation) -> None:
         nothing = {"steps_done": 0, "snapshots": 0, "walker_steps": 0, "propagation_seconds": 0.0}
-        result = Course(request, system, modes, state).result(devices, ranks.size, **nothing)
-        Archive(request, system, state, ranks).save(result, [])
+        course = Course(request, system, modes, state)
+        Archive(request, system, course, ranks).save(course.result(devices, ranks.size, **nothing), [])
 
     course = Course(request, system, modes, Preparer(request, system, potential, modes, ranks).run(progress, save))
     course.settings, course.stages = ranks.on_root(course.first_plan)

@@ -26,13 +26,24 @@ class Modes(NamedTuple):
     modifiers: Modifiers = ()
     node: Node | None = None
     trial: Trial | None = None
+    fingerprint: np.ndarray | None = None  # their values at fixed geometries
+
+    def recognises(self, stored: np.ndarray | None) -> bool:
+        if stored is None or self.fingerprint is None:
+            return True  # the settings show whether there are any
+        return np.allclose(self.fingerprint, stored, rtol=1e-3, atol=1e-4 * np.median(np.abs(stored)))
 
 
 def load_modes(settings: DmcSettings, system: System, folder: Path) -> Modes:
     node = load_node(settings.node, system, folder) if settings.node else None
     ramp = load_adiabatic(settings.adiabatic, system, folder, settings.equilibration) if settings.adiabatic else None
     trial = load_trial(settings.trial, system, folder) if settings.trial else None
-    return Modes(tuple(one for one in (node, ramp) if one), node, trial)
+    probes = system.probe_geometries[:, system.order]
+    values = [trial.evaluate(probes)[1].ravel()] if trial else []
+    values += [node.distances(probes)] if node else []
+    values += [ramp.coordinate(probes)] if ramp else []
+    modifiers = tuple(one for one in (node, ramp) if one)
+    return Modes(modifiers, node, trial, np.concatenate(values) if values else None)
 
 
 def starting_walkers(settings: DmcSettings, system: System, folder: Path, node: Node | None) -> FirstWalkers:

@@ -50,10 +50,10 @@ class Node(ABC):
         x = np.array(x, np.float64, order="C")
         if len(x) > 1 and (x == x[0]).all():  # as they are when they start at the minimum
             return np.repeat(self.onto_its_side(x[:1]), len(x), axis=0)
-        distances, width = self._distances(x), self._width()
+        distances, width = self.distances(x), self._width()
         misplaced = distances < _TOO_CLOSE * width
         x[misplaced] = self._moved(x[misplaced], np.maximum(-distances[misplaced], width))
-        if not (self._distances(x) > 0).all():
+        if not (self.distances(x) > 0).all():
             raise InputError(f"{self.name} leaves no room for the first walkers. Check it, or give dmc.start a file.")
         return x
 
@@ -64,7 +64,7 @@ class Node(ABC):
     @abstractmethod
     def _values(self, x: np.ndarray, step: int) -> np.ndarray: ...
 
-    def _distances(self, x: np.ndarray) -> np.ndarray:
+    def distances(self, x: np.ndarray) -> np.ndarray:
         values, metric = self._measure(x, 1)
         return (values - self._at) * self._sign / np.sqrt(metric + _TINY)
 

@@ -60,6 +60,7 @@ class Header:
     snapshot_end: int = -1  # and that at which its descendants are counted
     preparation: Preparation | None = None
     stages: tuple[Stage, ...] = ()  # of a job with a target
+    fingerprint: np.ndarray | None = None  # of its modes
 
     def holds_work(self) -> bool:
         return bool(self.result.steps_done or (self.preparation and not self.result.failure))
@@ -96,6 +97,8 @@ def write_header(file: File, header: Header, input_text: str) -> None:
     write_record(file, header.input, input_text, header.result)
     write_system(file, header.system)
     file.annotate("restart", {name: getattr(header, name) for name in ("parts", "last_snapshot", "snapshot_end")})
+    if header.fingerprint is not None:
+        file.write("restart/fingerprint", header.fingerprint)
     if header.stages:
         file.write("stages", np.array(header.stages, np.float64))
     if header.preparation:
@@ -123,6 +126,7 @@ def read_header(path: Path) -> Header:
             ),
             preparation=_read_preparation(file) if "preparation" in file else None,
             stages=tuple(Stage(int(settled), int(stop), time_step) for settled, stop, time_step in stages),
+            fingerprint=file.read("restart/fingerprint") if "restart/fingerprint" in file else None,
         )
 
 

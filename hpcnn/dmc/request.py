@@ -1,6 +1,6 @@
 """Turns what the user typed, and what an earlier job left, into one job to run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import msgspec
 
 from hpcnn import inputs
 from hpcnn.dmc.output import Header, read_header
-from hpcnn.dmc.settings import DmcInput, DmcSettings
+from hpcnn.dmc.settings import DmcInput
 from hpcnn.draft import Draft, refuse_differences, refuse_fewer_steps
 from hpcnn.errors import InputError
 from hpcnn.molecule import Molecule
@@ -36,9 +36,6 @@ class Request:
         if wanted.target_error_cm1 and done.zpe_error_cm1 is not None:
             return done.zpe_error_cm1 <= wanted.target_error_cm1
         return (done.steps, done.equilibration) == (wanted.steps, wanted.equilibration)
-
-    def with_settings(self, settings: DmcSettings) -> "Request":
-        return replace(self, input=msgspec.structs.replace(self.input, dmc=settings))
 
 
 def stored_table(stored: DmcInput) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class DmcResult(MoleculeResult, frozen=True, kw_only=True):
     guide: str = "none"  # that which was used
     constrained: bool = False
     fixed_node: bool = False
+    descendant_time: float | None = None  # a.u., the shortest
     preparation_seconds: float = 0.0
     walkers: int
     runs: int
@@ -57,6 +58,11 @@ class DmcResult(MoleculeResult, frozen=True, kw_only=True):
     propagation_seconds: float
     device: str
     ranks: int
+
+    @property
+    def remaining_bias_cm1(self) -> float | None:
+        """The time-step bias that is still in `zpe_cm1`."""
+        return 0.0 if self.time_steps else self.time_step_bias_cm1
 
     def rows(self) -> dict[str, str]:
         rows = super().rows()

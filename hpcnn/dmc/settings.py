@@ -55,7 +55,7 @@ class DmcSettings(Settings, frozen=True):
     steps: Steps = 20000
     equilibration: Step = -1  # left out: a fifth of the steps
     time_step: Annotated[float, Meta(ge=0.01, le=10000)] = 1.0
-    target_error_cm1: Annotated[float, Meta(ge=1e-4, le=1e6)] | None = None
+    target_error_cm1: Annotated[float, Meta(ge=0.005, le=1e6)] | None = None
     weighting: Literal["discrete", "continuous"] = "discrete"
     guide: Literal["none", "auto", "trial"] = "none"
     guide_from: str | None = None

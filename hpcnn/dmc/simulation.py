@@ -57,7 +57,7 @@ class Simulation:
         self._request, self._course, self._devices = request, course, devices
         self._propagator, self._ranks, self._progress = propagator, ranks, progress
         self._system, settings = propagator.system, course.settings
-        self._archive = self._new_archive()
+        self._archive = Archive(request, self._system, course, ranks)
         self._populations: list[Population]
         if request.earlier and request.earlier.result.steps_done:
             self._populations = self._archive.restore(propagator, runs)
@@ -70,6 +70,7 @@ class Simulation:
         else:
             self._populations = ranks.on_each(lambda: [course.start(propagator, run) for run in runs])
             self._step, self._snapshots, self._walker_steps, self._seconds = 0, 0, 0, 0.0
+        self._descent = request.earlier.result.descendant_time if request.earlier else None
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
         self._counted_from = settings.equilibration
@@ -86,7 +87,7 @@ class Simulation:
             if not course.target:
                 break
             course.settings, course.stages = self._ranks.on_root(lambda: course.next_plan(archive.traces))
-            archive.replan(course.settings, course.stages)
+            archive.replan()
             if self._step == course.settings.steps:
                 break
         outside_error = self._propagator.potential.outside_error_hartree
@@ -106,13 +107,6 @@ class Simulation:
             raise InputError(result.failure)
         return result
 
-    def _new_archive(self) -> Archive:
-        course = self._course
-        archive = Archive(self._request.with_settings(course.settings), self._system, course.preparation, self._ranks)
-        if course.target:
-            archive.replan(course.settings, course.stages)
-        return archive
-
     def _propagate(self) -> None:
         for stage in self._course.stages:
             if stage.stop > self._step:
@@ -124,6 +118,7 @@ class Simulation:
         stride, archive, settings, snapshots = 1, self._archive, self._course.settings, self._course.snapshots()
         while self._step < stop:
             if snapshots and self._step == self._next_snapshot(snapshots):
+                self._descent = min(self._descent or np.inf, self._time_ahead(snapshots.descendant_steps))
                 archive.open_snapshot(self._step, self._step + snapshots.descendant_steps, self._populations)
             events = (self._step + stride, self._next_snapshot(snapshots), archive.snapshot_end, stop)
             until = min(step for step in events if step > self._step)
@@ -143,6 +138,10 @@ class Simulation:
                         f"Stopped by {orders.signal} at step {self._step:,} of {settings.steps:,}, and saved "
                         f"to {self._request.output}. Run the same command to resume."
                     )
+
+    def _time_ahead(self, steps: int) -> float:
+        """The imaginary time that the next steps take, at the least."""
+        return steps * min(stage.time_step for stage in self._course.stages if stage.stop > self._step)
 
     def _next_snapshot(self, snapshots: Snapshots | None) -> int:
         """After equilibration, at multiples of `every`, so that changing it does not move them; or -1."""
@@ -167,7 +166,8 @@ class Simulation:
         if breakdowns := [report.breakdown for report in reports if report.breakdown and report.breakdown.message]:
             first = min(breakdowns, key=lambda one: (one.step, one.run))
             place = f"at step {first.step:,}" + f" of run {first.run}" * (self._course.settings.runs > 1)
-            return Orders(stride, False, None, explain(first, place, self._system, self._request.output))
+            hint = " A negative lambda can also unbind the molecule." * bool(self._course.settings.adiabatic)
+            return Orders(stride, False, None, explain(first, place, self._system, self._request.output) + hint)
         for report in reports:
             self._walker_steps += report.walker_steps
             for run, trace in report.traces.items():
@@ -185,7 +185,7 @@ class Simulation:
     def _fail(self, message: str) -> NoReturn:
         if self._saved_step == 0:
             self._step = self._snapshots = 0
-            self._archive = self._new_archive()
+            self._archive = Archive(self._request, self._system, self._course, self._ranks)
             self._archive.save(self._result(failure=message), [])
         elif self._saved_step:
             self._ranks.on_root(lambda: amend(self._request.output, "results", {"failure": message}))
@@ -206,6 +206,7 @@ class Simulation:
             **(outcome or {"running_zpe_cm1": self._running_zpe(self._step)}),
             steps_done=self._step,
             snapshots=self._snapshots,
+            descendant_time=self._descent,
             walker_steps=self._walker_steps,
             propagation_seconds=self._seconds,
         )

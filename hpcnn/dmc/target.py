@@ -18,15 +18,15 @@ from hpcnn.units import CM1_PER_HARTREE
 
 _LADDER = 2.0 ** np.arange(1, -7, -1)  # the time steps on offer, in the job's unit
 # A round aims below the target, so that the job seldom stops only because an error bar came out small.
-_AIM, _FIRST_ROUND, _LEAST_EXTENSION = 0.93, 0.5, 0.05
+_AIM, _FIRST_ROUND, _LEAST_EXTENSION, _MOST_GROWTH = 0.95, 0.3, 0.05, 2.0
 _SMALLEST_SHARE = 0.03  # of the steps; a time step with fewer is not worth settling at
 # In correlation times: for a time step's own error bar, and for the one that matters most.
-_SHORTEST, _USUAL = 40, 300
+_SHORTEST, _USUAL = 40, 250
 _EQUILIBRATIONS, _USUAL_STEPS = 15, 5000  # the whole job is at least this long, if it has the work for that
 _SETTLING = 30  # units of time step, after each change
 _FEWEST_WALKERS, _MOST_WALKERS = 256, 2**20
-_SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 24, 10, 2e8
-_LONGEST_DESCENT = 6000.0
+_SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 20, 12, 2e8
+_LONGEST_DESCENT = 12000.0
 
 
 class Rung(NamedTuple):
@@ -81,8 +81,10 @@ class Target:
             usual = np.average(list(rates.values()), weights=_durations(rungs))
             noise = np.array([rates.get(step, usual) / step for step in self._time_steps])
             more = np.maximum(more, self._allocate(model, noise, done, errors[2]) - done)
-            more *= max(1.0, _LEAST_EXTENSION * done.sum() / max(1.0, more.sum()))
-            more[done.argmax()] += 0 if more.any() else _LEAST_EXTENSION * done.sum()
+            more = np.where(more >= 1, more, 0)
+            more[more.argmax() if more.any() else done.argmax()] += max(0, _LEAST_EXTENSION * done.sum() - more.sum())
+            # Error bars are rough at first, so the job looks again before it grows by much.
+            more *= min(1.0, _MOST_GROWTH * done.sum() / more.sum())
         stages = self._appended(stages, more, correlation, _SETTLING * self._unit)
         self._check_length(stages[-1].stop)
         return _covering(settings, stages), stages
@@ -113,10 +115,11 @@ class Target:
         """For the latest round. They thin out as the job grows, so a lower target does not fill the disk."""
         size = settings.walkers * settings.runs * (12 * len(self._system.order) + 8)
         count = int(np.clip(_SNAPSHOT_BYTES / size, _FEWEST_SNAPSHOTS, _SNAPSHOTS))
-        every = max(1, (stages[-1].stop - stages[0].settled) // count)
+        steps = stages[-1].stop - stages[0].settled
         descent = max(min(4 * time_scales.slowest_time(self._system), _LONGEST_DESCENT), 50 * self._unit)
         shortest = min(stage.time_step for stage in stages)
-        return Snapshots(every=every, descendant_steps=min(every, math.ceil(descent / shortest)))
+        followed = min(steps // _FEWEST_SNAPSHOTS, math.ceil(descent / shortest))
+        return Snapshots(every=max(followed, steps // count), descendant_steps=followed)
 
     def _rungs(self, stages: list[Stage], traces: np.ndarray) -> list[Rung]:
         rungs = []
@@ -149,9 +152,10 @@ class Target:
             steps[offered] = allocate(model, _LADDER[offered], noise[offered], done[offered], goal)
             # The longest step is cheap, and shows the bias best.
             slight = offered & (done == 0) & (steps < _SMALLEST_SHARE * steps.sum()) & (_LADDER[0] > _LADDER)
-            if not steps[slight].any():
+            if not slight.any():
                 return steps
-            offered &= ~slight
+            # Neighbours can stand in for each other, so only one of those that matter goes at a time.
+            offered &= ~slight | (steps > max(_SMALLEST_SHARE / 10 * steps.sum(), steps[slight].min()))
 
     def _appended(self, stages: list[Stage], more: np.ndarray, correlation: float, settling: float) -> list[Stage]:
         """A time step that is new gets enough steps for its own error bar. `settling` precedes the first."""
@@ -187,9 +191,9 @@ def bias_model(system: System, settings: DmcSettings, preparation: Preparation) 
         return BiasModel(
             np.array([1, 1.5, 2]), pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04]) + estimate.ROUNDING
         )
-    bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit)) + estimate.ROUNDING
+    bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit, settings)) + estimate.ROUNDING
     if settings.node:
-        return BiasModel(np.array([1, 2, 4]), bias * np.array([0.1, 3, 0.02]))
+        return BiasModel(np.array([1, 2, 4]), bias * np.array([0.05, 1.5, 0.01]))
     return BiasModel(np.array([2, 4]), bias * np.array([1.5, 0.01]))
 
 

@@ -60,7 +60,7 @@ def _reblocking(page: Page, series: dict[float, np.ndarray], blockings: dict[flo
 
 def _extrapolation(page: Page, header: Header) -> None:
     result = header.result
-    assert header.preparation
+    assert header.preparation and result.zpe_cm1 is not None
     unit, steps = header.preparation.standing.time_step, np.array(result.time_steps)
     energies, errors = np.array([result.energies_cm1, result.energy_errors_cm1])
     measured = steps / unit, energies / CM1_PER_HARTREE, (errors / CM1_PER_HARTREE) ** 2

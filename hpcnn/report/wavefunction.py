@@ -33,7 +33,7 @@ def wave_function_section(page: Page, path: Path, header: Header) -> None:
 
 
 def _why_no_projections(path: Path, header: Header) -> str | None:
-    if not header.input.dmc.snapshots:
+    if not header.input.dmc.snapshots and not header.result.target_error_cm1:
         return "This job has no snapshots. A [dmc.snapshots] table in the input stores them."
     if not header.result.complete:
         return "Snapshots can be read only once the job has finished."

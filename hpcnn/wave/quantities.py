@@ -11,6 +11,7 @@ from hpcnn.analysis.bonds import bonds
 from hpcnn.analysis.wavefunction import Quantity, Snapshot, evaluate
 from hpcnn.errors import InputError
 from hpcnn.molecule import Molecule
+from hpcnn.user_code import import_function
 from hpcnn.wave.naming import Atoms, Coordinate
 
 # A bond has broken at this many times the summed covalent radii, far beyond any zero-point motion.
@@ -46,9 +47,7 @@ def resolve(
             raise InputError(f"A quantity is a name, such as 'O-H', or a function, not {wanted!r}.")
         name, function = getattr(wanted, "__name__", type(wanted).__name__), wanted
     elif ":" in wanted or wanted.endswith(".py"):
-        from hpcnn.potentials.plugin import _import_function  # brings in Numba
-
-        name, function = wanted, _import_function(wanted, Path.cwd())
+        name, function = wanted, import_function(wanted, Path.cwd(), "The quantity")
     else:
         return Atoms(molecule).coordinate(wanted)
     found = Property(name, function, place, [])

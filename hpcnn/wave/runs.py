@@ -152,13 +152,17 @@ def cautions(runs: Sequence[Run]) -> list[str]:
 def _too_brief(header: Header, files: int) -> Iterator[str]:
     result, settings = header.result, header.input.dmc.snapshots
     modes = header.system.frequencies(header.input.dmc, result.steps)
-    if not settings or not len(modes):
+    descent = result.descendant_time or (settings.descendant_steps * result.time_step if settings else None)
+    if not descent or not len(modes):
         return
-    slowest, steps = f"the slowest vibration ({modes[0] * CM1_PER_HARTREE:.0f} cm-1)", 1 / (modes[0] * result.time_step)
-    if settings.descendant_steps < _SHORTEST_DESCENT * steps:
+    slowest, period = f"the slowest vibration ({modes[0] * CM1_PER_HARTREE:.0f} cm-1)", 1 / modes[0]
+    if descent < _SHORTEST_DESCENT * period:
+        steps = np.ceil(_SHORTEST_DESCENT * period / min(result.time_steps or [result.time_step]))
         yield (
             f"Descendants were followed too briefly for {slowest}, so slow motions are biased. They need "
-            f"dmc.snapshots.descendant_steps = {np.ceil(_SHORTEST_DESCENT * steps):.0f} or more."
+            f"dmc.snapshots.descendant_steps = {steps:.0f} or more."
         )
-    if files * result.runs * max(result.snapshots * settings.every / steps, 1) < _SHORTEST_SPAN:
+    span = sum((stage.stop - stage.settled) * stage.time_step for stage in header.stages)
+    span = span or result.snapshots * (settings.every if settings else 0) * result.time_step
+    if files * result.runs * max(span / period, 1) < _SHORTEST_SPAN:
         yield f"The snapshots span too short a time for {slowest}, so slow motions have too small an error bar."
