@@ -22,9 +22,9 @@ _AIM, _FIRST_ROUND, _LEAST_EXTENSION, _MOST_GROWTH = 0.95, 0.3, 0.05, 2.0
 _SMALLEST_SHARE = 0.03  # of the steps; a time step with fewer is not worth settling at
 # In correlation times: for a time step's own error bar, and for the one that matters most.
 _SHORTEST, _USUAL = 40, 250
-_EQUILIBRATIONS, _USUAL_STEPS = 15, 5000  # the whole job is at least this long, if it has the work for that
+_EQUILIBRATIONS, _USUAL_STEPS = 10, 5000  # the whole job is at least this long, if it has the work for that
 _SETTLING = 30  # units of time step, after each change
-_FEWEST_WALKERS, _MOST_WALKERS = 256, 2**20
+_FEWEST_WALKERS, _ENOUGH_WALKERS, _MOST_WALKERS = 256, 1024, 2**20
 _SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 20, 12, 2e8
 _LONGEST_DESCENT = 12000.0
 
@@ -53,8 +53,9 @@ class Target:
         settling = max(4 * pilot.correlation_time, 2 * time_scales.slowest_time(self._system), _SETTLING * self._unit)
         longest = time_steps[work > 0][0]
         # As many walkers as leave the run long enough, and no fewer than keep the population bias small.
+        independent = work.max() * time_steps[work.argmax()] / pilot.correlation_time
         walkers = min(
-            work.max() * time_steps[work.argmax()] / (_USUAL * pilot.correlation_time),
+            max(independent / _USUAL, min(independent / _SHORTEST / 2, _ENOUGH_WALKERS)),
             work.sum() / max(_USUAL_STEPS, _EQUILIBRATIONS * settling / longest),
         )
         bearable = min(2 * self._error, estimate.LARGEST_POPULATION_BIAS * abs(pilot.energy) / 4)
