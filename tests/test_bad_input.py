@@ -47,7 +47,7 @@ def refused(job, message, **options):
         ("dmc", {"seed": -1}, "dmc.seed must be"),
         ("dmc", {"equilibration": 200}, "must be less than steps"),
         ("dmc", {"weighting": "continous"}, "Did you mean 'continuous'"),
-        ("dmc", {"guide": "auto"}, "dmc.guide cannot be 'auto'"),
+        ("dmc", {"guide": "morse"}, "dmc.guide cannot be 'morse'"),
         ("dmc", {"device": "tpu"}, "dmc.device cannot be 'tpu'."),
         ("dmc", {"snapshots": {"every": 5}}, "needs dmc.snapshots.descendant_steps"),
         ("dmc", {"snapshots": {"every": 5, "descendant_steps": 6}}, "must not exceed"),

@@ -97,7 +97,7 @@ def test_output_file_describes_itself_and_is_documented(job):
     job.set(snapshots={"every": 50, "descendant_steps": 10}, seed=None).run()
     manual = (ROOT / "docs" / "files.md").read_text()
     with h5py.File(job.output) as file:
-        assert dict(file.attrs) == {"format": "hpcnn.dmc", "format_version": 1, "hpcnn_version": hpcnn.__version__}
+        assert dict(file.attrs) == {"format": "hpcnn.dmc", "format_version": 2, "hpcnn_version": hpcnn.__version__}
         assert file["input"].attrs["text"] == job.input.read_text()
         assert json.loads(file["input"].attrs["resolved"])["dmc"]["seed"] == file["results"].attrs["seed"]
         assert file["trace/reference_energy"].attrs["unit"] == "hartree"
@@ -115,7 +115,7 @@ def test_every_key_and_result_is_documented(job):
                 if hasattr(inner, "__struct_fields__"):
                     yield from keys(inner)
 
-    manual = (ROOT / "docs" / "input.md").read_text()
+    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("input", "modes"))
     assert [key for key in keys(DmcInput) if not re.search(rf"[`.\[]{key}[`\]]", manual)] == []
     manual = (ROOT / "docs" / "running.md").read_text()
     assert [key for key in job.run().__struct_fields__ if f"`{key}`" not in manual] == []

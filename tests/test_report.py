@@ -82,7 +82,7 @@ def test_a_full_report_needs_neither_mpi_nor_numba(job, python):
         "H-O-H angle",
     ]
     assert "<th>Zero-point energy</th>" in text and "&lt;script&gt;" in text and "<script" not in text
-    assert text.count("src=") == text.count('src="data:') == 5
+    assert text.count("src=") == text.count('src="data:') == 7
 
 
 def test_a_page_without_snapshots_says_so_and_does_not_grow(job):

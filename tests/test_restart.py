@@ -11,7 +11,7 @@ import pytest
 
 import hpcnn
 from hpcnn.dmc import archive
-from tests.jobs import WATER, Job, finish
+from tests.jobs import ROOT, WATER, Job, finish
 
 SNAPSHOTS = {"every": 40, "descendant_steps": 30}
 BOTH_WEIGHTINGS = pytest.mark.parametrize("weighting", ["discrete", "continuous"])
@@ -239,3 +239,11 @@ def test_runs_without_locks_and_beside_a_reader(job, monkeypatch):
     with h5py.File(job.output, locking=False) as reader:
         assert job.set(steps=300).run().steps_done == 300
         assert reader["results"].attrs["steps_done"] == 200
+
+
+def test_a_file_of_version_1_opens_and_resumes_with_its_snapshot_open(job):
+    job.output.write_bytes((ROOT / "tests" / "data" / "dmc_version1.h5").read_bytes())
+    assert hpcnn.read_result(job.output).zpe_cm1 == pytest.approx(4360.408878851347, abs=1e-9)
+    assert "Traces" in hpcnn.write_report(job.output).read_text()
+    assert job.set(walkers=None, steps=145).run().snapshots == 3
+    assert [snapshot.step for snapshot in hpcnn.read_snapshots(job.output)] == [60, 90, 120]

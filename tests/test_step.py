@@ -46,6 +46,7 @@ def step(x, weights=None, first=0, name="ps-h2o", energies=None, room=None):
         -0.2,
         potential.layout,
         numbers,
+        np.zeros(0, np.float32),
         scratch,
         target,
         tally,
