@@ -25,7 +25,7 @@ def random_guide(name, potential, **changes):
     potential, system = prepare_system(read_xyz(ROOT / "inputs" / f"{name}.xyz"), hpcnn.load_potential(potential))
     random = np.random.default_rng(0)
     walkers = random.normal(system.minimum, 0.15, (40, *system.minimum.shape))
-    guide = replace(blank_guide(system, potential), **changes).scaled_to(walkers)
+    guide = replace(blank_guide(system, potential, walkers[:0]), **changes).scaled_to(walkers)
     return replace(guide, parameters=random.normal(0, 0.3, len(guide.parameters))), system.rest_masses(), walkers
 
 

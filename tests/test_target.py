@@ -5,6 +5,7 @@ import signal
 import h5py
 import numpy as np
 import pytest
+from scipy.linalg import eigvalsh_tridiagonal
 
 import hpcnn
 from hpcnn.dmc import preparation
@@ -76,6 +77,49 @@ def test_a_well_that_is_not_harmonic_gets_a_guide(aimed):
     result = aimed.plug_in("return 0.05 * x[:, 0, 0] ** 4").set(target_error_cm1=0.2).run()
     assert_agrees(result, 0.66798626 * (0.05 / 1000**2) ** (1 / 3) * 219474.63)
     assert result.guide == "auto"
+
+
+def double_well(potential, mass):
+    x = np.linspace(-2.5, 2.5, 8001)
+    hop = 0.5 / mass / (x[1] - x[0]) ** 2
+    return eigvalsh_tridiagonal(potential(x) + 2 * hop, np.full(8000, -hop), "i", (0, 0))[0] - potential(x[4000:]).min()
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_deeper_well_than_the_first_is_found(aimed, seed):
+    formula = "0.0205 * ((x / 0.9) ** 2 - 1) ** 2 * (1 + 0.02 * np.tanh(3 * x))"
+    aimed.set("molecule", geometry=None, coordinates_bohr=[[0.9]], masses_au=[1837])
+    result = aimed.plug_in(f"x = x[:, 0, 0]\nreturn {formula}").set(target_error_cm1=1, seed=seed).run()
+    assert_agrees(result, double_well(eval(f"lambda x: {formula}"), 1837) * 219474.63)
+
+
+def test_a_proton_that_changes_partners_is_bonded_to_both(aimed):
+    aimed.geometry("3\n\nO 0 0 0\nH 1.0 0 0\nO 2.5 0 0").plug_in(
+        """
+        a, b, c = (np.linalg.norm(x[:, i] - x[:, k], axis=1) for i, k in ((0, 1), (2, 1), (0, 2)))
+        return 0.008 * (((a - b) / 0.94) ** 2 - 1) ** 2 + 0.1 * (c - 4.72) ** 2 + 0.1 * (a + b - c)
+        """,
+        energy_unit="hartree",
+    )
+    guided = aimed.set(target_error_cm1=2).run()
+    with h5py.File(aimed.output) as file:
+        assert file["guide/bonded"][1].tolist() == [True, False, True]
+        x = file["walkers/coordinates"][()]
+    assert 0.2 < (np.linalg.norm(x[:, 1] - x[:, 0], axis=1) < np.linalg.norm(x[:, 1] - x[:, 2], axis=1)).mean() < 0.8
+    unguided = aimed.set(guide="none", target_error_cm1=3).run(overwrite=True)
+    assert_agrees(guided, unguided.zpe_cm1, unguided.zpe_error_cm1)
+
+
+def test_a_drift_after_the_first_stage_is_set_aside(aimed):
+    aimed.plug_in("return water(x) + 1e-4 * (3300 < calls < 3700)").set(target_error_cm1=0.05)
+    result = aimed.run()
+    assert_agrees(result, EXACT_ZPE["H2O"])
+    assert result.equilibration > 900 and len(list(hpcnn.read_snapshots(aimed.output))) == result.snapshots
+
+
+def test_a_potential_that_fails_during_the_fit_is_named(aimed):
+    with pytest.raises(hpcnn.InputError, match=r"in the pilot run.*ZeroDivisionError"):
+        aimed.plug_in("return water(x) + 0 / (calls != 1500)").run()
 
 
 def test_a_guide_that_fails_its_check_is_dropped(aimed, monkeypatch):

@@ -104,6 +104,20 @@ class Archive:
 
         self._ranks.funnel(((one.run, *block) for one in populations for block in one.descendant_weights()), write)
 
+    def count_snapshots(self) -> int:
+        """Those that are closed, and lie after equilibration."""
+
+        def count() -> int:
+            closed = (
+                step
+                for part in self._parts
+                for step in part.children("snapshots")
+                if f"snapshots/{step}/descendant_weights" in part
+            )
+            return sum(int(step) >= self._settings.equilibration for step in closed)
+
+        return self._ranks.on_root(count)
+
     def _header(self, result: DmcResult) -> Header:
         course, typed = self._course, structs.replace(self._request.input, dmc=self._settings)
         state = course.preparation, tuple(course.stages) if course.target else (), course.fingerprint

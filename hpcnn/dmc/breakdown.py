@@ -23,14 +23,16 @@ class Breakdown(Exception):
     message: str
     geometries: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 3)))  # in the potential's order
     energies: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_runaway: bool = False  # the population's fault, and not the potential's
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return Breakdown, (self.step, self.run, self.message, self.geometries, self.energies)
+        return Breakdown, (self.step, self.run, self.message, self.geometries, self.energies, self.is_runaway)
 
 
 def runaway(step: int, run: int, size: float, before: int, target: int) -> Breakdown:
     fate = "exploded" if size > target else "died"
-    return Breakdown(step, run, f"The population {fate}: {size:,.0f} walkers, from {before:,}. {_ADVICE}")
+    message = f"The population {fate}: {size:,.0f} walkers, from {before:,}. {_ADVICE}"
+    return Breakdown(step, run, message, is_runaway=True)
 
 
 def unsound(
@@ -51,7 +53,8 @@ def unsound(
             if wrong.any():
                 saved = np.flatnonzero(wrong)[:_SAVED_GEOMETRIES]
                 return Breakdown(step, run, message, geometries[saved], energies[saved])
-    return Breakdown(step, run, f"The population exploded: a walker's weight grew 64-fold in one step. {_ADVICE}")
+    message = f"The population exploded: a walker's weight grew 64-fold in one step. {_ADVICE}"
+    return Breakdown(step, run, message, is_runaway=True)
 
 
 def explain(breakdown: Breakdown, place: str, system: System, output: Path) -> str:

@@ -77,7 +77,7 @@ class Course:
             **{name: getattr(settings, name) for name in copied},
             **fields,
             constrained=settings.constraint is not None,
-            fixed_node=settings.node is not None,
+            fixed_node=self._modes.has_node,
             preparation_seconds=standing.seconds if standing else 0.0,
             atoms=self._system.molecule.symbols,
             potential=self._system.potential,

@@ -21,7 +21,7 @@ _QUARTIC_STIFFENING = 1.53
 _FEWEST_STEPS = 16
 _NEGLIGIBLE_SIGMAS = 0.5
 # The population bias is known to first order: to about a tenth, while it is this small a share of the energy.
-_BIAS_ACCURACY, LARGEST_POPULATION_BIAS = 0.1, 0.005
+BIAS_ACCURACY, LARGEST_POPULATION_BIAS = 0.1, 0.005
 ROUNDING = 5e-9  # hartree: what float32 leaves of the error when a guide is exact
 _EXACT = 20  # roundings; a guide whose energy varies less has nothing to equilibrate
 GUIDED_BIAS = 0.4  # the time-step bias, over the time step and the variance of the local energy
@@ -51,8 +51,12 @@ def mean_energy(series: np.ndarray, local: np.ndarray, time_step: float, least_i
     # Either one averages the logarithm of the population's growth, which falls short of the
     # logarithm of the average growth by half its variance.
     bias = variance.value * series.size * time_step / 2
-    bias_error = bias * math.hypot(_BIAS_ACCURACY, math.sqrt(2 / variance.degrees_of_freedom))
+    bias_error = bias * math.hypot(BIAS_ACCURACY, math.sqrt(2 / variance.degrees_of_freedom))
     return Mean(float(series.mean()) - bias, variance.error, bias, bias_error, blocking.inefficiency)
+
+
+def is_exact(local: np.ndarray) -> bool:
+    return bool(np.ptp(local) < _EXACT * ROUNDING)
 
 
 def population_notes(bias: float, energy: float) -> tuple[str, ...]:
@@ -131,7 +135,7 @@ def estimate_energy(
         found = mean_energy(series, local, time_step, inefficiency)
         bias, error = found.population_bias, math.hypot(found.error, found.population_error, ROUNDING * guided)
         hartree |= {"zpe": found.value, "zpe_error": error, "population_bias": bias}
-        if np.ptp(local) > _EXACT * ROUNDING:
+        if not is_exact(local):
             equilibration += 2 * reblocking.drifting_samples(local, inefficiency)
         if not preparation:
             equilibration = max(equilibration, _harmonic_equilibration(modes, settings, error))

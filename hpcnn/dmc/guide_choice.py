@@ -1,6 +1,7 @@
 """Chooses a guide's terms from the molecule's structure and the symmetry of its potential."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from hpcnn.analysis.bonds import bonds
 from hpcnn.dmc.guide import Guide, surroundings
 from hpcnn.dmc.system import System
+from hpcnn.dmc.wells import with_transfers
 from hpcnn.potentials.base import Potential
 from hpcnn.units import CM1_PER_HARTREE
 
@@ -19,16 +21,22 @@ _NEIGHBOURS = 1.35  # times a molecule's closest contact
 _MOST_PAIR_TERMS, _MOST_ANGLE_TERMS = 120, 6
 
 
-def blank_guide(system: System, potential: Potential) -> Guide:
-    """Without scales or parameters. It has no terms if none suits the potential."""
-    probes, molecule = system.probe_geometries[:8, system.order], system.molecule
+def anchored_axes(system: System, potential: Potential) -> np.ndarray:
+    """Whether the energy changes when the whole molecule moves along x, y and z."""
+    return np.array([_matters(system, potential, lambda x, axis=axis: x + 0.3 * axis) for axis in np.eye(3)])
 
-    def matters(moved: np.ndarray) -> bool:
-        return not np.allclose(potential.energies(moved), potential.energies(probes), 1e-4, 1 / CM1_PER_HARTREE)
 
-    anchored = np.array([matters(probes + 0.3 * axis) for axis in np.eye(3)])
+def _matters(system: System, potential: Potential, move: Callable[..., np.ndarray]) -> bool:
+    probes = system.probe_geometries[:8, system.order]
+    return not np.allclose(potential.energies(move(probes)), potential.energies(probes), 1e-4, 1 / CM1_PER_HARTREE)
+
+
+def blank_guide(system: System, potential: Potential, walkers: np.ndarray) -> Guide:
+    """Without scales or parameters, for unguided walkers. It has no terms if none suits the potential."""
+    molecule, anchored = system.molecule, anchored_axes(system, potential)
     kinds = list(zip(molecule.elements, molecule.masses_amu.tolist(), strict=True))
-    isotopes, bonded = np.array([kinds.index(one) for one in kinds]), bonds(molecule.elements, system.minimum)
+    isotopes = np.array([kinds.index(one) for one in kinds])
+    bonded = with_transfers(bonds(molecule.elements, system.minimum), system, walkers)
     count, members = connected_components(bonded)
     sites, near = np.array(surroundings(isotopes, bonded)), np.ones_like(bonded)
     if count >= _LARGE_CLUSTER:
@@ -42,7 +50,7 @@ def blank_guide(system: System, potential: Potential) -> Guide:
         near=near,
         anchored=anchored,
         # Otherwise a distance would involve directions in which the particles drift apart freely.
-        by_distances=bool(anchored.all() or not matters(np.roll(probes, 1, axis=2))),
+        by_distances=bool(anchored.all() or not _matters(system, potential, lambda x: np.roll(x, 1, axis=2))),
         degree=_DEGREE,
         scales=np.zeros((0, 2)),
         parameters=np.zeros(0),

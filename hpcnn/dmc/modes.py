@@ -27,6 +27,7 @@ class Modes(NamedTuple):
     node: Node | None = None
     trial: Trial | None = None
     fingerprint: np.ndarray | None = None  # their values at fixed geometries
+    has_node: bool = False
 
     def recognises(self, stored: np.ndarray | None) -> bool:
         if stored is None or self.fingerprint is None:
@@ -42,8 +43,9 @@ def load_modes(settings: DmcSettings, system: System, folder: Path) -> Modes:
     values = [trial.evaluate(probes)[1].ravel()] if trial else []
     values += [node.distances(probes)] if node else []
     values += [ramp.coordinate(probes)] if ramp else []
+    changes_sign = trial and np.ptp(np.sign(trial.evaluate(probes)[0])) == 2
     modifiers = tuple(one for one in (node, ramp) if one)
-    return Modes(modifiers, node, trial, np.concatenate(values) if values else None)
+    return Modes(modifiers, node, trial, np.concatenate(values) if values else None, bool(node or changes_sign))
 
 
 def starting_walkers(settings: DmcSettings, system: System, folder: Path, node: Node | None) -> FirstWalkers:

@@ -58,5 +58,5 @@ def counted_steps(stages: Sequence[Stage]) -> dict[float, np.ndarray]:
     """For each time step, longest first, the indices of the traces that count."""
     return {
         time_step: np.concatenate([np.arange(one.settled, one.stop) for one in stages if one.time_step == time_step])
-        for time_step in sorted({stage.time_step for stage in stages}, reverse=True)
+        for time_step in sorted({one.time_step for one in stages if one.settled < one.stop}, reverse=True)
     }

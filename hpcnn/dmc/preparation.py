@@ -14,12 +14,13 @@ import numpy as np
 from msgspec import structs
 
 from hpcnn.analysis import reblocking
+from hpcnn.analysis.bonds import bonds
 from hpcnn.dmc import guide_fit, time_scales
 from hpcnn.dmc.breakdown import Breakdown, explain
 from hpcnn.dmc.cpu_guided import GuidedCpuPropagator
 from hpcnn.dmc.cpu_propagator import CpuPropagator
 from hpcnn.dmc.framework import same_framework
-from hpcnn.dmc.guide_choice import blank_guide
+from hpcnn.dmc.guide_choice import anchored_axes, blank_guide
 from hpcnn.dmc.guide_fit import Sample
 from hpcnn.dmc.guided_physics import ENERGY
 from hpcnn.dmc.modes import Modes, prepared_walkers, starting_walkers
@@ -29,6 +30,7 @@ from hpcnn.dmc.population import Population
 from hpcnn.dmc.request import Request
 from hpcnn.dmc.start import combed
 from hpcnn.dmc.system import System
+from hpcnn.dmc.wells import other_wells
 from hpcnn.errors import InputError, Interrupted
 from hpcnn.inputs import expand_home
 from hpcnn.potentials.base import Potential
@@ -101,15 +103,14 @@ class Preparer:
         settings, system = self._settings, self._system
         standing = Standing(time_scales.natural_time_step(system, self._potential), guided=settings.guide != "none")
         walkers = starting_walkers(settings, system, self._request.folder, self._modes.node)(0, 0, settings.walkers)
+        if settings.start.lower() == "minimum" and not settings.node:
+            wells = other_wells(system, self._potential, anchored_axes(system, self._potential))
+            for index, move in enumerate(wells, 1):
+                walkers[index :: len(wells) + 1] += move
         state = Preparation(standing, walkers[:, np.argsort(system.order)].astype(np.float32))
-        if settings.guide != "auto":
-            return state
-        blank = blank_guide(system, self._potential)
-        if not blank.terms:
-            return self._give_up(state, "it has no terms that suit this potential")
         if not settings.guide_from:
-            return replace(state, guide=blank)
-        lender = _lender(self._request.folder / expand_home(settings.guide_from), system, blank.bonded)
+            return state
+        lender = _lender(self._request.folder / expand_home(settings.guide_from), system)
         inherits = settings.start.lower() == "minimum"  # which saves an equilibration
         return replace(state, guide=lender.guide, walkers=lender.walkers if inherits else state.walkers)
 
@@ -119,7 +120,7 @@ class Preparer:
         try:
             outcome = self._sample(state, plan)
         except Breakdown as breakdown:
-            if len(breakdown.energies) or not plan.guided or self._modes.trial:
+            if not breakdown.is_runaway or not plan.guided or self._modes.trial:
                 message = partial(explain, breakdown, "in the pilot run", self._system, self._request.output)
                 raise InputError(self._ranks.on_root(message)) from None
             return self._ranks.on_root(lambda: self._give_up(state, "its walkers' population ran away"))
@@ -153,7 +154,7 @@ class Preparer:
                 outcome = breakdown
             news = self._ranks.allgather((outcome, stop_request()))
             if outcome:
-                raise next(one for one, _ in news if one.message)
+                raise min((one for one, _ in news if one.message), key=lambda one: one.is_runaway)
             if signal := next((signal for _, signal in news if signal), None):
                 raise Interrupted(signal)
             if done >= plan.settling and (done + _STRIDE - plan.settling) % plan.spacing == 0:
@@ -176,11 +177,14 @@ class Preparer:
             0, 0, len(last.weights)
         )
         state = replace(_with(state, latest=pilot), walkers=walkers[:, np.argsort(order)].astype(np.float32))
-        if not standing.guided or not state.guide:
-            return _with(state, finished=True)
-        if not plan.guided:
-            guide = guide_fit.match_density(state.guide, sample, order, self._masses)
+        if standing.guided and not plan.guided:
+            blank = blank_guide(self._system, self._potential, sample.coordinates[:, np.argsort(order)])
+            if not blank.terms:
+                return self._give_up(state, "it has no terms that suit this potential")
+            guide = guide_fit.match_density(blank, sample, order, self._masses)
             return replace(_with(state, unguided=pilot), guide=guide)
+        if not state.guide:
+            return _with(state, finished=True)
         if plan.share:
             return replace(state, guide=guide_fit.lower_energy(state.guide, sample, order, self._masses, plan.share))
         fault = _fault(pilot, standing.unguided, self._system)
@@ -236,12 +240,13 @@ def _local_energies(population: Population) -> np.ndarray:
     return population.matrix[6 * population.atoms + ENERGY, : population.count].astype(float)
 
 
-def _lender(path: Path, system: System, bonded: np.ndarray) -> Preparation:
+def _lender(path: Path, system: System) -> Preparation:
     header = read_header(path)
     state, theirs = header.preparation, header.system.molecule
+    own_bonds, their_bonds = (bonds(one.molecule.elements, one.minimum) for one in (system, header.system))
     if not state or not state.guide or not state.standing.finished:
         raise InputError(f'dmc.guide_from names {path}, which holds no guide. It must be a job with guide = "auto".')
-    if theirs.elements != system.molecule.elements or not np.array_equal(state.guide.bonded, bonded):
+    if theirs.elements != system.molecule.elements or not np.array_equal(own_bonds, their_bonds):
         raise InputError(
             f"The guide in {path} is for {' '.join(theirs.symbols)}. dmc.guide_from needs the same elements, in the "
             "same order and with the same bonds."

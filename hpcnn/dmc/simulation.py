@@ -63,14 +63,14 @@ class Simulation:
             self._populations = self._archive.restore(propagator, runs)
             before = request.earlier.result
             self._step, self._snapshots = before.steps_done, before.snapshots
-            if settings.snapshots:  # a longer equilibration sets the first ones aside
-                earlier = range(self._archive.last_snapshot, settings.equilibration - 1, -settings.snapshots.every)
-                self._snapshots = min(self._snapshots, max(0, len(earlier) - (self._archive.snapshot_end > self._step)))
+            if settings.equilibration != before.equilibration:
+                self._snapshots = self._archive.count_snapshots()
             self._walker_steps, self._seconds = before.walker_steps, before.propagation_seconds
         else:
             self._populations = ranks.on_each(lambda: [course.start(propagator, run) for run in runs])
             self._step, self._snapshots, self._walker_steps, self._seconds = 0, 0, 0, 0.0
         self._descent = request.earlier.result.descendant_time if request.earlier else None
+        self._first_step = self._step
         self._saved_step: int | None = None
         self._saved_at = time.monotonic()
         self._counted_from = settings.equilibration
@@ -81,15 +81,9 @@ class Simulation:
         if not self._step and not self._request.discards_work:
             self._checkpoint()
         course, archive = self._course, self._archive
-        while True:
-            with self._progress.counting(self._step, course.settings.steps):
-                self._propagate()
-            if not course.target:
-                break
-            course.settings, course.stages = self._ranks.on_root(lambda: course.next_plan(archive.traces))
-            archive.replan()
-            if self._step == course.settings.steps:
-                break
+        self._propagate()
+        while course.target and self._replan():
+            self._propagate()
         outside_error = self._propagator.potential.outside_error_hartree
         energy = self._ranks.on_root(lambda: course.estimate(archive.traces, outside_error))
         result = self._ranks.broadcast(self._result(**energy))
@@ -107,9 +101,23 @@ class Simulation:
             raise InputError(result.failure)
         return result
 
+    def _replan(self) -> bool:
+        """Whether the target needs more steps."""
+        course, archive, equilibration = self._course, self._archive, self._course.settings.equilibration
+        try:
+            course.settings, course.stages = self._ranks.on_root(lambda: course.next_plan(archive.traces))
+        except InputError as error:
+            if self._step > self._first_step:
+                self._checkpoint()
+            self._fail(str(error))
+        archive.replan()
+        if course.settings.equilibration != equilibration:
+            self._snapshots = archive.count_snapshots()
+        return self._step < course.settings.steps
+
     def _propagate(self) -> None:
-        for stage in self._course.stages:
-            if stage.stop > self._step:
+        with self._progress.counting(self._step, self._course.settings.steps):
+            for stage in (one for one in self._course.stages if one.stop > self._step):
                 self._propagator.time_step = stage.time_step
                 self._ranks.on_each(lambda: self._propagator.load(self._populations, self._step))
                 self._propagate_to(stage.stop)

@@ -23,6 +23,7 @@ _SMALLEST_SHARE = 0.03  # of the steps; a time step with fewer is not worth sett
 # In correlation times: for a time step's own error bar, and for the one that matters most.
 _SHORTEST, _USUAL = 40, 250
 _EQUILIBRATIONS, _USUAL_STEPS = 10, 5000  # the whole job is at least this long, if it has the work for that
+_FEWEST_STEPS = 100  # at one time step
 _SETTLING = 30  # units of time step, after each change
 _FEWEST_WALKERS, _ENOUGH_WALKERS, _MOST_WALKERS = 256, 1024, 2**20
 _SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 20, 12, 2e8
@@ -72,7 +73,7 @@ class Target:
         """With more stages, unless the target is met."""
         stages = self._without_drift(stages, traces)
         rungs = self._rungs(stages, traces)
-        model, _, errors = self._combine(rungs)
+        model, weights, errors = self._combine(rungs)
         correlation = np.average([one.mean.inefficiency * one.time_step for one in rungs], weights=_durations(rungs))
         shortest = _SHORTEST * correlation / self._runs
         done = np.array([sum(one.steps for one in rungs if one.time_step == step) for step in self._time_steps])
@@ -81,11 +82,16 @@ class Target:
             rates = {one.time_step: one.mean.error**2 * one.steps * one.time_step for one in rungs}
             usual = np.average(list(rates.values()), weights=_durations(rungs))
             noise = np.array([rates.get(step, usual) / step for step in self._time_steps])
-            more = np.maximum(more, self._allocate(model, noise, done, errors[2]) - done)
+            bias = abs(weights @ [one.mean.population_bias for one in rungs])
+            more = np.maximum(more, self._allocate(model, noise, done, estimate.BIAS_ACCURACY * bias) - done)
             more = np.where(more >= 1, more, 0)
             more[more.argmax() if more.any() else done.argmax()] += max(0, _LEAST_EXTENSION * done.sum() - more.sum())
             # Error bars are rough at first, so the job looks again before it grows by much.
             more *= min(1.0, _MOST_GROWTH * done.sum() / more.sum())
+        longest = int((done > 0).argmax())
+        if model is not self.model and sum(one.time_step == rungs[0].time_step for one in stages) == 1:
+            # The longest step ran first, so a slow relaxation would look like its bias. A second visit tells.
+            more[longest] = max(more[longest], done[longest])
         stages = self._appended(stages, more, correlation, _SETTLING * self._unit)
         self._check_length(stages[-1].stop)
         return _covering(settings, stages), stages
@@ -116,7 +122,7 @@ class Target:
         """For the latest round. They thin out as the job grows, so a lower target does not fill the disk."""
         size = settings.walkers * settings.runs * (12 * len(self._system.order) + 8)
         count = int(np.clip(_SNAPSHOT_BYTES / size, _FEWEST_SNAPSHOTS, _SNAPSHOTS))
-        steps = stages[-1].stop - stages[0].settled
+        steps = stages[-1].stop - _first_counted(stages)
         descent = max(min(4 * time_scales.slowest_time(self._system), _LONGEST_DESCENT), 50 * self._unit)
         shortest = min(stage.time_step for stage in stages)
         followed = min(steps // _FEWEST_SNAPSHOTS, math.ceil(descent / shortest))
@@ -160,10 +166,10 @@ class Target:
 
     def _appended(self, stages: list[Stage], more: np.ndarray, correlation: float, settling: float) -> list[Stage]:
         """A time step that is new gets enough steps for its own error bar. `settling` precedes the first."""
-        stages, known = list(stages), {stage.time_step for stage in stages}
+        stages, known = list(stages), counted_steps(stages)
         for time_step, steps in zip(self._time_steps[more > 0].tolist(), more[more > 0], strict=True):
             if time_step not in known:
-                steps = max(steps, _SHORTEST * correlation / self._runs / time_step, 100)
+                steps = max(steps, _SHORTEST * correlation / self._runs / time_step, _FEWEST_STEPS)
             continues = stages and stages[-1].time_step == time_step
             settled = (stages[-1].stop if stages else 0) + (0 if continues else math.ceil(settling / time_step))
             stages.append(Stage(settled, settled + math.ceil(steps), time_step))
@@ -171,11 +177,19 @@ class Target:
         return stages
 
     def _without_drift(self, stages: list[Stage], traces: np.ndarray) -> list[Stage]:
-        """Count more of the first stage as equilibration, if its energy was still on the move."""
-        settled, stop, time_step = stages[0]
-        least = max(1.0, time_scales.correlation_time(self._system) / time_step)
-        drift = reblocking.drifting_samples(traces[LOCAL_ENERGY, :, settled:stop], least)
-        return [Stage(max(settled, min(settled + 2 * drift, stop - 50)), stop, time_step), *stages[1:]]
+        """If the energy was still on the move at any time step, all that came before counts as equilibration."""
+        cut = 0
+        for time_step, counted in counted_steps(stages).items():
+            local, least = traces[LOCAL_ENERGY][:, counted], time_scales.correlation_time(self._system) / time_step
+            if not estimate.is_exact(local) and (drift := reblocking.drifting_samples(local, max(1.0, least))):
+                cut = max(cut, int(counted[min(2 * drift, len(counted) // 2)]))
+        # A stage's last few steps are of no use alone, unless they are the job's.
+        return [
+            one._replace(settled=one.stop if one.stop < cut + _FEWEST_STEPS and one != stages[-1] else cut)
+            if one.settled < cut
+            else one
+            for one in stages
+        ]
 
     def _check_length(self, steps: int) -> None:
         if steps * self._runs > MOST_STEPS:
@@ -202,5 +216,9 @@ def _durations(rungs: list[Rung]) -> list[float]:
     return [one.steps * one.time_step for one in rungs]
 
 
+def _first_counted(stages: list[Stage]) -> int:
+    return next(one.settled for one in stages if one.settled < one.stop)
+
+
 def _covering(settings: DmcSettings, stages: list[Stage]) -> DmcSettings:
-    return structs.replace(settings, steps=stages[-1].stop, equilibration=stages[0].settled)
+    return structs.replace(settings, steps=stages[-1].stop, equilibration=_first_counted(stages))
