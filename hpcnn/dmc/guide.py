@@ -15,6 +15,7 @@ DEGREE, COORDINATES, BONDS, ANGLES, PAIRS, HEADER = range(6)  # the layout begin
 STEPS = 8  # smooth steps in a pair's distance; every second one also serves its triples
 _TRIPLE_FACTORS = 5  # c, c^2, c^3, x and x c
 _WIDTH = 6.0  # standard deviations of a bond, for a unit of y
+_ZOOM = 4.0  # two peaks are each far narrower than their standard deviation
 _REACH = 2.5  # the last step's distance over the first's
 _CLOSEST_PERCENT = 1
 _CROWDED = 5  # bonds
@@ -44,7 +45,7 @@ class Guide:
     anchored: np.ndarray  # for each axis, whether the potential changes when the molecule moves along it
     by_distances: bool
     degree: int
-    scales: np.ndarray  # (terms, 2): a mean and a standard deviation, or a pair's first step
+    scales: np.ndarray  # (terms, 2): a mean and a width, or a pair's first step
     parameters: np.ndarray
 
     @cached_property
@@ -91,8 +92,10 @@ class Guide:
                 values = np.array([np.linalg.norm(walkers[:, i] - walkers[:, k], axis=1) for i, k in members])
             else:
                 continue
-            is_pair = term.shape == "pair"
-            scale[:] = np.percentile(values.min(axis=0), _CLOSEST_PERCENT) if is_pair else values.mean(), values.std()
+            if term.shape == "pair":
+                scale[0] = np.percentile(values.min(axis=0), _CLOSEST_PERCENT)
+            else:
+                scale[:] = values.mean(), values.std() / (_ZOOM if _has_two_peaks(values) else 1)
         return replace(self, scales=scales, parameters=np.zeros(max(one.max() for one in self.slots.values()) + 1))
 
     def tables(self, order: np.ndarray, masses: np.ndarray, only: Term | None = None) -> Tables:
@@ -134,6 +137,12 @@ class Guide:
         }
         header = {DEGREE: self.degree} | {field: len(own) for field, own in records.items()}
         return [*map(header.__getitem__, range(HEADER)), *(n for own in records.values() for one in own for n in one)]
+
+
+def _has_two_peaks(values: np.ndarray) -> bool:
+    """By Sarle's coefficient, which is 1/3 for a Gaussian and 1 for two spikes."""
+    scores = (values - values.mean()) / values.std()
+    return bool(np.mean(scores**3) ** 2 + 1 > 0.6 * np.mean(scores**4))
 
 
 def surroundings(isotopes: np.ndarray, bonded: np.ndarray) -> list[int]:
