@@ -57,14 +57,13 @@ def exact(options):
     for deuterons, (name, value) in enumerate(EXACT_ZPE.items()):
         result = job("h2o", "ps-h2o", deuterons, target_error_cm1=0.1, seed=1 + deuterons)
         print_row(name, value, shown(result), f"{(result.zpe_cm1 - value) / result.zpe_error_cm1:+.1f}")
-    results = [job("h2o", "ps-h2o", 0, target_error_cm1=0.2, seed=seed) for seed in range(1000, 1100)]
-    misses = np.array([one.zpe_cm1 for one in results]) - EXACT_ZPE["H2O"]
-    errors = np.array([one.zpe_error_cm1 for one in results])
-    print(
-        f"\nOf 100 seeds, {(abs(misses) < 2 * errors).sum()} are within 2 sigma. Mean sigma {errors.mean():.3f},",
-        end=" ",
-    )
-    print(f"scatter {misses.std(ddof=1):.3f}, mean miss {misses.mean():+.3f} ± {misses.std(ddof=1) / 10:.3f}.")
+    print()
+    print_row("Target", "Within 2 sigma, of 100", "Mean sigma", "Scatter", "Mean miss", header=True)
+    for first, target in ((1000, 0.2), (2000, 0.03)):
+        results = [job("h2o", "ps-h2o", 0, target_error_cm1=target, seed=first + n) for n in range(100)]
+        misses, errors = np.array([(one.zpe_cm1 - EXACT_ZPE["H2O"], one.zpe_error_cm1) for one in results]).T
+        cells = (f"{value:.3f}" for value in (errors.mean(), misses.std(ddof=1), misses.mean()))
+        print_row(target, (abs(misses) < 2 * errors).sum(), *cells)
 
 
 def seeds(options):

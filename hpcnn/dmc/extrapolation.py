@@ -10,7 +10,7 @@ import numpy as np
 
 _ITERATIONS = 60
 _EFFORTS = 1e-3, 1e6  # 1 is the work of one time step with no bias
-_SURPRISE = 4.0  # in chi squared, above its mean, at which the sizes expected are doubled
+_MOST_DOUBLINGS, _DOUBLING_COST = 10, 1.0
 
 
 class BiasModel(NamedTuple):
@@ -23,14 +23,18 @@ class BiasModel(NamedTuple):
         return (left[:, None] ** self.powers * self.sizes**2) @ (right[:, None] ** self.powers).T
 
     def widened(self, times: np.ndarray, energies: np.ndarray, variances: np.ndarray) -> "BiasModel":
-        """With sizes large enough to explain these energies."""
-        model = self
-        for _ in range(40):
+        """With its sizes doubled as often as these energies make likely."""
+
+        def surprise(doublings: int) -> float:
+            """Minus twice the logarithm of the restricted likelihood, and of the prior."""
+            model = self._replace(sizes=self.sizes * 2**doublings)
+            matrix = model.covariance(times, times) + np.diag(variances)
             residuals = energies - model.combine(times, variances).weights @ energies
-            if residuals @ model._solve(times, variances, residuals) <= len(times) - 1 + _SURPRISE:
-                break
-            model = model._replace(sizes=2 * model.sizes)
-        return model
+            inverse, (_, volume) = np.linalg.inv(matrix), np.linalg.slogdet(matrix)
+            return residuals @ inverse @ residuals + volume + np.log(inverse.sum()) + _DOUBLING_COST * doublings
+
+        best = min(range(_MOST_DOUBLINGS + 1), key=surprise)
+        return self._replace(sizes=self.sizes * 2**best) if best else self
 
     def combine(self, times: np.ndarray, variances: np.ndarray) -> "Combination":
         weights = self._solve(times, variances, np.ones(len(times)))

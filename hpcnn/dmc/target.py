@@ -23,7 +23,7 @@ _SMALLEST_SHARE = 0.03  # of the steps; a time step with fewer is not worth sett
 # In correlation times: for a time step's own error bar, and for the one that matters most.
 _SHORTEST, _USUAL = 40, 250
 _EQUILIBRATIONS, _USUAL_STEPS = 10, 5000  # the whole job is at least this long, if it has the work for that
-_FEWEST_STEPS = 100  # at one time step
+_FEWEST_STEPS = 1000  # at one time step; fewer would miss the local energy's rare, large values
 _SETTLING = 30  # units of time step, after each change
 _FEWEST_WALKERS, _ENOUGH_WALKERS, _MOST_WALKERS = 256, 1024, 2**20
 _SNAPSHOTS, _FEWEST_SNAPSHOTS, _SNAPSHOT_BYTES = 20, 12, 2e8

@@ -1,6 +1,7 @@
 """The report's plots of how a DMC energy converged: in steps, in block length and in time step."""
 
 import numpy as np
+from matplotlib.ticker import NullFormatter
 
 from hpcnn.analysis import reblocking
 from hpcnn.dmc.output import LOCAL_ENERGY, REFERENCE, Header
@@ -55,7 +56,8 @@ def _reblocking(page: Page, series: dict[float, np.ndarray], blockings: dict[flo
             axes.errorbar(lengths * time_step, errors, doubts, color=f"C{index}", lw=1, label=f"Δτ = {time_step:g}")
             axes.plot(chosen * time_step, errors[lengths == chosen], "o", color=f"C{index}", fillstyle="none", ms=9)
         axes.set(xscale="log", xlabel="Block length (a.u.)", ylabel="Standard error (cm⁻¹)", ylim=(0, None))
-        axes.legend()
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+        axes.legend(loc="upper left")
 
 
 def _extrapolation(page: Page, header: Header) -> None:

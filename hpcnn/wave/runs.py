@@ -116,7 +116,7 @@ class Reading:
             return []
         return [
             f"About {typical:.0f} walkers carry the whole descendant weight of a snapshot, which biases the result. "
-            "Use more walkers, or a guide."
+            "Use a guide, more walkers or a lower target."
         ]
 
 
