@@ -203,9 +203,10 @@ def bias_model(system: System, settings: DmcSettings, preparation: Preparation) 
     """docs/guiding.md has the measurements behind these sizes."""
     unit, pilot = preparation.standing.time_step, preparation.pilot
     if preparation.standing.guided:
-        return BiasModel(
-            np.array([1, 1.5, 2]), pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04]) + estimate.ROUNDING
-        )
+        sizes = pilot.spread**2 * unit * np.array([0.5, 0.06, 0.04])
+        # A very good guide's bias comes from rare, large local energies, which its variance understates.
+        sizes[2] = np.hypot(sizes[2], 5e-4 * pilot.spread)
+        return BiasModel(np.array([1, 1.5, 2]), sizes + estimate.ROUNDING)
     bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit, settings)) + estimate.ROUNDING
     if settings.node:
         return BiasModel(np.array([1, 2, 4]), bias * np.array([0.05, 1.5, 0.01]))
