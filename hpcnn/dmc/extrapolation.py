@@ -11,6 +11,7 @@ import numpy as np
 _ITERATIONS = 60
 _EFFORTS = 1e-3, 1e6  # 1 is the work of one time step with no bias
 _MOST_DOUBLINGS, _DOUBLING_COST = 10, 1.0
+_MEASURED = 10.0
 
 
 class BiasModel(NamedTuple):
@@ -35,6 +36,10 @@ class BiasModel(NamedTuple):
 
         best = min(range(_MOST_DOUBLINGS + 1), key=surprise)
         return self._replace(sizes=self.sizes * 2**best) if best else self
+
+    def measuring(self, error: float) -> "BiasModel":
+        """With the first term far beyond that error, so that it is always measured, and never just assumed small."""
+        return self._replace(sizes=np.append(np.hypot(self.sizes[0], _MEASURED * error), self.sizes[1:]))
 
     def combine(self, times: np.ndarray, variances: np.ndarray) -> "Combination":
         weights = self._solve(times, variances, np.ones(len(times)))

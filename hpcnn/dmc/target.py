@@ -142,7 +142,7 @@ class Target:
         times = np.array([one.time_step for one in rungs]) / self._unit
         variances = np.array([one.mean.error**2 for one in rungs]) + estimate.ROUNDING**2
         model = self.model.widened(times, np.array([one.mean.value for one in rungs]), variances)
-        weights, statistical, time_step = model.combine(times, variances)
+        weights, statistical, time_step = model.measuring(self._error).combine(times, variances)
         population = abs(weights @ [one.mean.population_error for one in rungs])
         return model, weights, (statistical, time_step, float(population))
 
@@ -156,7 +156,9 @@ class Target:
         noise, offered = noise + estimate.ROUNDING**2, np.ones(len(noise), bool)
         while True:
             steps = np.zeros(len(noise))
-            steps[offered] = allocate(model, _LADDER[offered], noise[offered], done[offered], goal)
+            steps[offered] = allocate(
+                model.measuring(self._error), _LADDER[offered], noise[offered], done[offered], goal
+            )
             # The longest step is cheap, and shows the bias best.
             slight = offered & (done == 0) & (steps < _SMALLEST_SHARE * steps.sum()) & (_LADDER[0] > _LADDER)
             if not slight.any():
@@ -209,7 +211,7 @@ def bias_model(system: System, settings: DmcSettings, preparation: Preparation) 
         return BiasModel(np.array([1, 1.5, 2]), sizes + estimate.ROUNDING)
     bias = abs(estimate.unguided_time_step_bias(system.modes(), pilot.energy, unit, settings)) + estimate.ROUNDING
     if settings.node:
-        return BiasModel(np.array([1, 2, 4]), bias * np.array([0.05, 1.5, 0.01]))
+        return BiasModel(np.array([2, 1, 4]), bias * np.array([1.5, 0.05, 0.01]))
     return BiasModel(np.array([2, 4]), bias * np.array([1.5, 0.01]))
 
 

@@ -67,6 +67,7 @@ def _extrapolation(page: Page, header: Header) -> None:
     energies, errors = np.array([result.energies_cm1, result.energy_errors_cm1])
     measured = steps / unit, energies / CM1_PER_HARTREE, (errors / CM1_PER_HARTREE) ** 2
     model = bias_model(header.system, header.input.dmc, header.preparation).widened(*measured)
+    model = model.measuring((result.target_error_cm1 or 0) / CM1_PER_HARTREE)
     grid = np.linspace(0, 1.05 * steps.max(), 60)
     caption = "The energy at each time step, less its population bias. Red is the result, with its whole error."
     with page.figure(caption) as axes:
