@@ -23,8 +23,13 @@ from hpcnn.molecule import read_xyz
 from hpcnn.potentials.model import read_model
 
 SAMPLES, INPUTS = Path(pyvibdmc.__file__).parent / "sample_potentials", Path(__file__).parents[1] / "inputs"
-RUNS, WALKERS, TIMED_WALKERS = 24, 300, 10000
-SETTLING, COUNTED = {1: 1500, 10: 500}, {1: 4500, 10: 1500}  # steps, by time step
+RUNS, TIMED_WALKERS = 16, 10000
+# Walkers, then steps to settle and steps to count at time steps of 1 and 10. The dimer moves the most slowly.
+SIZES = {
+    "H2O": (300, {1: (500, 3000), 10: (100, 1000)}),
+    "CH5+": (800, {1: (1500, 4500), 10: (300, 1500)}),
+    "dimer": (1000, {1: (3000, 9000), 10: (500, 2000)}),
+}
 
 
 def water_guide():
@@ -49,17 +54,16 @@ def papers_dimer(folder, case):
     )
 
 
-def variance(case, time_step, folder, options):
-    means, positions = [], np.tile(case.geometry, (WALKERS, 1, 1))
+def variance(case, name, time_step, folder, options):
+    walkers, (settling, counted) = SIZES[name][0], SIZES[name][1][time_step]
+    means, options = [], options | {"delta_t": time_step}
     for _ in range(RUNS):
-        steps = SETTLING[time_step] + COUNTED[time_step]
-        simulation = peer.new_simulation(
-            case, positions.copy(), steps, "discrete", folder, delta_t=time_step, **options
-        )
+        positions = np.tile(case.geometry, (walkers, 1, 1))
+        simulation = peer.new_simulation(case, positions, settling + counted, "discrete", folder, **options)
         simulation.propagate()
-        means.append(simulation.vref_vs_tau[SETTLING[time_step] :, 1].mean() / peer.HARTREE_PER_CM1)
+        means.append(simulation.vref_vs_tau[settling:, 1].mean() / peer.HARTREE_PER_CM1)
     print(f"Time step {time_step}: {np.mean(means):.1f}, scatter {np.std(means, ddof=1):.2f}", file=sys.stderr)
-    return np.var(means, ddof=1) * WALKERS * COUNTED[time_step]
+    return np.var(means, ddof=1) * walkers * counted
 
 
 def main(name, weights=None):
@@ -78,7 +82,7 @@ def main(name, weights=None):
         costs = [
             peer.measure(timed, size, 300_000 // size, "discrete", folder, **options) for size in (2000, 5000, 10000)
         ]
-        variances = [variance(case, time_step, folder, options) for time_step in SETTLING]
+        variances = [variance(case, name, time_step, folder, options) for time_step in (1, 10)]
     best = min(cost["ns_per_walker_step"] for cost in costs)
     print(json.dumps({"ns_per_walker_step": best, "variance_times_walker_steps": variances}))
 
