@@ -72,6 +72,15 @@ def test_the_dimer_agrees_with_unguided_runs(aimed):
     assert_agrees(cluster(aimed, "h2o_dimer").set(target_error_cm1=2).run(), 9924.1, 0.6)
 
 
+def test_ch5p_visits_all_its_minima(job):
+    job.geometry((ROOT / "inputs" / "ch5p.xyz").read_text()).set("potential", name="nn-jbb-ch5p")
+    assert job.set(guide="auto", walkers=3000, steps=60).run().guide == "auto"
+    with h5py.File(job.output) as file:
+        hydrogens = file["walkers/coordinates"][:, 1:]
+    closest = np.linalg.norm(hydrogens[:, :, None] - hydrogens[:, None], axis=3)[:, *np.triu_indices(5, 1)].argmin(1)
+    np.testing.assert_allclose(np.bincount(closest, minlength=10) / 3000, 0.1, atol=0.04)
+
+
 def test_a_well_that_is_not_harmonic_gets_a_guide(aimed):
     aimed.set("molecule", geometry=None, coordinates_bohr=[[0.0]], masses_au=[1000])
     result = aimed.plug_in("return 0.05 * x[:, 0, 0] ** 4").set(target_error_cm1=0.2).run()
