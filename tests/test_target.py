@@ -55,7 +55,7 @@ def test_error_bars_hold_the_exact_value_as_often_as_they_should(aimed):
 
 
 def test_the_guided_wave_function_is_the_variational_one(aimed):
-    aimed.set(target_error_cm1=0.02).run()
+    aimed.set(target_error_cm1=0.03).run()
     exact, function = hpcnn.levels(aimed.input, count=1).levels[0], hpcnn.WaveFunction(aimed.output)
     for name, value, largest in (("O-H", exact.bonds_angstrom[0], 5e-4), ("H-O-H", exact.angle_degrees, 0.1)):
         found = function.average(name).averages[0]
