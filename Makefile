@@ -6,7 +6,7 @@ BIN := .venv/bin
 # The tests start more ranks than a small machine has cores.
 YIELD := MPIR_CVAR_ENABLE_HEAVY_YIELD=1
 
-.PHONY: install example test lint accuracy speed gpu
+.PHONY: install example test test-long lint accuracy speed gpu
 
 install: .venv/.mpich
 
@@ -15,8 +15,11 @@ example: .venv/.mpich
 
 # Without `-m mpi4py` and `-x`, a test that fails on one rank would hang the others.
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -n 2 -m "not mpi"
+	$(BIN)/python -m pytest -q -n 2 -m "not mpi and not long"
 	$(YIELD) $(BIN)/mpiexec -n 3 $(BIN)/python -m mpi4py -m pytest -q -x --only-mpi -p no:cacheprovider tests/test_ranks.py
+
+test-long: .venv/.dev
+	$(BIN)/python -m pytest -q -n 2 -m long
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

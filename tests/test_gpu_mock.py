@@ -173,6 +173,7 @@ def test_a_card_that_computes_wrongly_is_refused(job):
     assert done.returncode == 1 and "FAILED" in done.stdout
 
 
+@pytest.mark.long
 def test_guided_kernels_assemble_without_spills_or_float64(job):
     job.geometry((ROOT / "inputs" / "h2o_trimer.xyz").read_text()).set("potential", name="qtip4pf").set(guide="auto")
     done = mock("compile", "dmc", job.input, cwd=job.folder, capability=80)
@@ -183,6 +184,7 @@ def test_guided_kernels_assemble_without_spills_or_float64(job):
         assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
 
 
+@pytest.mark.long
 def test_guided_steps_match_the_cpu_on_any_ranks(job):
     job.set(walkers=70, steps=7, equilibration=0, time_step=20.0, snapshots=SNAPSHOTS, guide="auto")
     simulate(job)
@@ -193,6 +195,7 @@ def test_guided_steps_match_the_cpu_on_any_ranks(job):
     assert_matches_the_cpu(job.set(dedicated_coordinator=False))
 
 
-def test_fixed_node_steps_match_the_cpu(job):
-    simulate(job.set(walkers=70, steps=5, equilibration=0, node={"coordinate": "r(1,2) - r(1,3)"}))
+@pytest.mark.parametrize("keys", [{"guide": "auto"}, {"node": {"coordinate": "r(1,2) - r(1,3)"}}], ids=str)
+def test_guided_and_fixed_node_steps_match_the_cpu(job, keys):
+    simulate(job.set(walkers=40, steps=3, equilibration=0, **keys))
     assert_matches_the_cpu(job)

@@ -91,6 +91,7 @@ def test_each_start_gives_waters_energy_and_stored_walkers_need_no_equilibration
     ],
     ids=["node and ramp", "trial"],
 )
+@pytest.mark.long
 def test_two_ranks_and_a_restart_change_no_bit(job, keys):
     np.save(job.folder / "walkers.npy", near_minimum(water(), 300))
     job.set(**keys, walkers=2501, steps=60, equilibration=20).run()

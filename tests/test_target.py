@@ -46,6 +46,7 @@ def test_a_molecule_and_a_potential_are_enough(job):
     assert all(words in page for words in ("mean energy so far", "from blocks", "at each time step", "O\N{EN DASH}H"))
 
 
+@pytest.mark.long
 def test_error_bars_hold_the_exact_value_as_often_as_they_should(aimed):
     aimed.set("output", file="lender.h5").run()
     aimed.set("output", file="job.h5").set(guide_from="lender.h5", target_error_cm1=0.3)
@@ -72,6 +73,7 @@ def test_the_dimer_agrees_with_unguided_runs(aimed):
     assert_agrees(cluster(aimed, "h2o_dimer").set(target_error_cm1=2).run(), 9924.1, 0.6)
 
 
+@pytest.mark.long
 def test_ch5p_visits_all_its_minima(job):
     job.geometry((ROOT / "inputs" / "ch5p.xyz").read_text()).set("potential", name="nn-jbb-ch5p")
     assert job.set(guide="auto", walkers=3000, steps=60).run().guide == "auto"
@@ -119,6 +121,7 @@ def test_a_proton_that_changes_partners_is_bonded_to_both(aimed):
     assert_agrees(guided, unguided.zpe_cm1, unguided.zpe_error_cm1)
 
 
+@pytest.mark.long
 def test_a_drift_after_the_first_stage_is_set_aside(aimed):
     aimed.plug_in("return water(x) + 1e-4 * (3300 < calls < 3700)").set(target_error_cm1=0.05)
     result = aimed.run()
