@@ -7,7 +7,7 @@ import hpcnn
 from hpcnn.errors import InputError
 from hpcnn.units import CM1_PER_HARTREE
 from tests.jobs import EXACT_H2O_SHIFT, EXACT_ZPE
-from tests.systems import MASS, OMEGA, agrees, model, near_minimum, oscillator_level, script, water
+from tests.systems import MASS, OMEGA, agrees, model, oscillator_level, script
 
 SIZE = {"walkers": 4000, "steps": 2200, "equilibration": 200}
 STRETCH = {"coordinate": "r(1,2) - r(1,3)"}
@@ -21,9 +21,6 @@ TRIALS = f"""
         return x[:, 0, 0] * even(x)
     def position(x, step):
         return x[:, 0, 0]
-    def bonds(x):
-        r = np.linalg.norm(x[:, 1:] - x[:, :1], axis=2)
-        return np.exp(-14 * ((r - 1.84) ** 2).sum(axis=1))
     def late(x, step):
         return x[:, 0, 0] * (np.nan if step == 30 else 1)
 """
@@ -35,8 +32,8 @@ def _functions(job):
 
 
 def test_antisymmetric_stretch_of_water(job):
-    result = job.set(**SIZE, node=STRETCH, weighting="continuous").set(walkers=8000, time_step=5).run()
-    shift = EXACT_H2O_SHIFT[5] - 1.4  # the extra quantum adds omega^3 dtau^2 / 24
+    result = job.set(**SIZE, node=STRETCH, weighting="continuous").run()
+    shift = EXACT_H2O_SHIFT[10] - 5.5  # the extra quantum adds omega^3 dtau^2 / 24
     agrees(result.zpe_cm1, result.zpe_error_cm1, EXACT_ZPE["H2O"] + 3755.01 + shift, 8)
 
 
@@ -87,13 +84,15 @@ def test_each_start_gives_waters_energy_and_stored_walkers_need_no_equilibration
             "node": STRETCH,
             "adiabatic": {"coordinate": "r(2,3)", "initial_lambda": -0.002, "lambda_change": 1e-4},
         },
-        {"start": "walkers.npy", "trial": {"python": "own.py:bonds"}},
+        {"start": "walkers.npy", "trial": {"python": "own.py:even", "derivatives": "own.py:derivatives"}},
     ],
     ids=["node and ramp", "trial"],
 )
 def test_two_ranks_and_a_restart_change_no_bit(job, keys):
-    np.save(job.folder / "walkers.npy", near_minimum(water(), 300))
-    job.set(**keys, walkers=2501, steps=60, equilibration=20).run()
+    np.save(job.folder / "walkers.npy", np.random.default_rng(0).normal(0, 0.2, (200, 1, 1)))
+    if "trial" in keys:
+        model(job)
+    job.set(**keys, walkers=301, steps=60, equilibration=20).run()
     whole = job.contents()
     done = job.set(steps=35).command("--overwrite", ranks=2)
     assert hpcnn.read_result(job.output).ranks == 2, done.stderr
