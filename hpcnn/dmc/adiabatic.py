@@ -11,6 +11,7 @@ from numpy.polynomial import legendre
 
 from hpcnn.analysis import reblocking
 from hpcnn.dmc.coordinate import LinearCoordinate
+from hpcnn.dmc.estimate import BIAS_ACCURACY
 from hpcnn.dmc.mode_settings import AdiabaticSettings
 from hpcnn.dmc.system import System
 from hpcnn.user_code import WalkerFunction
@@ -20,7 +21,6 @@ _DEGREES = range(3, 10)
 _SIGNIFICANT = 3.0  # standard errors
 _RELAXATIONS_A_BLOCK = 5
 _OFF_CENTRE = 0.5  # of half the range of lambda
-_BIAS_ACCURACY = 0.1
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def estimate_adiabatic(
         notes.append("The ramp is too fast for the walkers. Take more steps, with a smaller lambda_change.")
     return {
         "zpe": energy - population_bias,
-        "zpe_error": math.hypot(energy_error, lag, _BIAS_ACCURACY * population_bias),
+        "zpe_error": math.hypot(energy_error, lag, BIAS_ACCURACY * population_bias),
         "expectation": slope / half_range,
         "expectation_error": slope_error / abs(half_range),
         "notes": tuple(notes),

@@ -127,7 +127,7 @@ def estimate_energy(
     inefficiency = max(1.0, harmonic.correlation_time(modes) / time_step)
     if preparation and guided:
         time_step_bias = GUIDED_BIAS * preparation.pilot.spread**2 * time_step
-        inefficiency = max(1.0, time_scales.correlation_time(system) / 2 / time_step)
+        inefficiency = time_scales.least_inefficiency(system, time_step)
     hartree = {"zpe": mean, "mean_reference_energy": float(reference.mean()), "harmonic_zpe": float(modes.sum()) / 2}
     hartree["time_step_bias"] = time_step_bias
     equilibration, error, bias = start, 0.0, 0.0

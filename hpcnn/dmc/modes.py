@@ -40,10 +40,12 @@ def load_modes(settings: DmcSettings, system: System, folder: Path) -> Modes:
     ramp = load_adiabatic(settings.adiabatic, system, folder, settings.equilibration) if settings.adiabatic else None
     trial = load_trial(settings.trial, system, folder) if settings.trial else None
     probes = system.probe_geometries[:, system.order]
-    values = [trial.evaluate(probes)[1].ravel()] if trial else []
+    values, changes_sign = [], False
+    if trial:
+        psi, gradient, _ = trial.evaluate(probes)
+        values, changes_sign = [gradient.ravel()], np.ptp(np.sign(psi)) == 2
     values += [node.distances(probes)] if node else []
     values += [ramp.coordinate(probes)] if ramp else []
-    changes_sign = trial and np.ptp(np.sign(trial.evaluate(probes)[0])) == 2
     modifiers = tuple(one for one in (node, ramp) if one)
     return Modes(modifiers, node, trial, np.concatenate(values) if values else None, bool(node or changes_sign))
 

@@ -133,7 +133,7 @@ class Target:
         for time_step, counted in counted_steps(stages).items():
             local = traces[LOCAL_ENERGY][:, counted]
             series = local if self._guided else traces[REFERENCE][:, counted]
-            least = max(1.0, time_scales.correlation_time(self._system) / 2 / time_step)
+            least = time_scales.least_inefficiency(self._system, time_step)
             rungs.append(Rung(time_step, len(counted), estimate.mean_energy(series, local, time_step, least)))
         return rungs
 

@@ -34,6 +34,11 @@ def correlation_time(system: System) -> float:
     return slowest_time(system) / 5
 
 
+def least_inefficiency(system: System, time_step: float) -> float:
+    """A floor for reblocking, in steps for each independent one."""
+    return max(1.0, correlation_time(system) / 2 / time_step)
+
+
 def _confinement(system: System, potential: "Potential") -> float:
     """The frequency of a well that need not be harmonic: 1 / (m d^2), where V(d) first reaches half of that."""
     minimum, masses = system.minimum[system.order], np.repeat(system.rest_masses(), 3)
